@@ -1,5 +1,5 @@
 // The wrapper behind the foreign tables that bear the names of 0.1.0's tables. They hold no rows:
-// see src/sql/compat/table_names.sql.
+// see src/sql/stored/table_names.sql.
 #include "pg/base/extension.h"
 
 namespace snowflake {

@@ -1,7 +1,7 @@
 -- The PostgreSQL store. Neither table is dumped: a restored lease would be a stale one.
 --
 -- Users and servers reach each table through its parent in the extension's schema (see
--- compat/table_names.sql). A statement on a parent covers its child, with the parent's privileges.
+-- stored/table_names.sql). A statement on a parent covers its child, with the parent's privileges.
 
 CREATE FOREIGN TABLE snowflake_lease_registry (
     namespace text COLLATE "C" NOT NULL,

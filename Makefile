@@ -29,7 +29,7 @@ ELSEWHERE := $(filter-out $(CURDIR),$(abspath $(ROOT)))
 OBJDIR := build/$(if $(ELSEWHERE),vpath,obj)$(MAJOR)-$(firstword $(shell $(PG_CONFIG) --version --configure | cksum))
 SOURCES := $(patsubst $(ROOT)/src/%,%,$(sort $(wildcard \
 	$(ROOT)/src/core/*/*.cpp $(ROOT)/src/pg/*/*.cpp $(ROOT)/src/pg/*/*/*.cpp)))
-SQL_PARTS := $(addprefix $(ROOT)/src/sql/,$(shell grep '^[a-z]' $(ROOT)/src/sql/parts.txt))
+SQL_PARTS := $(addprefix $(ROOT)/src/sql/,header.sql $(shell grep -o '^[a-z][^ ]*' $(ROOT)/src/sql/parts.txt))
 RELEASED := $(patsubst snowflake--%.sql,%,$(notdir $(wildcard $(ROOT)/src/sql/released/*.sql)))
 UPDATES := $(patsubst %,snowflake--%--$(EXTVERSION).sql,$(RELEASED))
 
@@ -109,8 +109,7 @@ snowflake--$(EXTVERSION).sql: FORCE
 
 $(UPDATES): snowflake--%--$(EXTVERSION).sql: FORCE
 	@mkdir -p build
-	@awk -v sql=$(ROOT)/src/sql -v released=$(ROOT)/src/sql/released/snowflake--$*.sql \
-		-f $(ROOT)/scripts/update-script.awk $(ROOT)/src/sql/compat/update-from-$*.sql >build/$@.new
+	@sh $(ROOT)/scripts/update-script $* >build/$@.new
 	@cmp -s build/$@.new $@ || cp build/$@.new $@
 
 # Every installing and removing step waits for this check, also under make -j.

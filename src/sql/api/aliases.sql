@@ -1,8 +1,6 @@
 -- The extension's schema can be renamed, and the text of a routine's body would not follow. So no
 -- body names that schema: it uses these aliases, or public_name() in the statements that it writes.
 
-CREATE DOMAIN _snowflake.layout AS snowflake_layout;
-
 CREATE FUNCTION _snowflake.extension_schema() RETURNS regnamespace
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     SELECT e.extnamespace::regnamespace FROM pg_extension e WHERE e.extname = 'snowflake'

@@ -68,3 +68,10 @@ COMMENT ON FUNCTION snowflake_max_id(timestamptz)
 COMMENT ON FUNCTION snowflake_max_id(timestamptz, snowflake_layout)
     IS 'The largest ID whose time is at or before ts';
 
+CREATE FUNCTION snowflake_layout_info(
+    layout snowflake_layout DEFAULT 'default',
+    OUT epoch timestamptz, OUT tick interval,
+    OUT time_bits int, OUT datacenter_bits int, OUT worker_bits int, OUT process_bits int,
+    OUT sequence_bits int, OUT ids_per_second bigint, OUT last_instant timestamptz
+) AS 'MODULE_PATHNAME' LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE;
+COMMENT ON FUNCTION snowflake_layout_info IS 'The epoch, tick, widths and limits of a layout';

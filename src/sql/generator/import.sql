@@ -1,11 +1,4 @@
--- Only the library reads and writes it: see pg/import/README.md.
-CREATE TABLE _snowflake.given_ids (
-    tbl oid, key smallint, lane int, up_to bigint, ids bigint[] NOT NULL,
-    PRIMARY KEY (tbl, key, lane, up_to)
-);
-COMMENT ON TABLE _snowflake.given_ids IS 'The IDs that snowflake_nextval_at has given, for each table';
-
--- OIDs and column numbers do not survive a dump, so it carries the record by name, in the way of
+-- OIDs and column numbers do not survive a dump, so it carries _snowflake.given_ids by name, in the way of
 -- _snowflake.restored_marks. A table that the dump has left out is passed over.
 CREATE FUNCTION _snowflake.named_ids() RETURNS TABLE (tbl text, key name, lane int, ids bigint[])
 LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
@@ -24,20 +17,6 @@ CREATE FUNCTION _snowflake.merge_ids(tbl regclass, key name, lane int, ids bigin
     AS 'MODULE_PATHNAME', 'snowflake_merge_ids' LANGUAGE c VOLATILE PARALLEL UNSAFE;
 REVOKE ALL ON FUNCTION _snowflake.merge_ids FROM PUBLIC;
 GRANT EXECUTE ON FUNCTION _snowflake.merge_ids TO pg_database_owner;
-
-CREATE TABLE _snowflake.restored_ids (
-    tbl text, key name, lane int, ids bigint[],
-    CHECK (_snowflake.merge_ids(pg_catalog.to_regclass(tbl), key, lane, ids))
-);
-COMMENT ON TABLE _snowflake.restored_ids IS 'Carries _snowflake.given_ids through dump and restore';
--- pg_dump needs the right to read it. Its rows are deleted before they commit.
-GRANT SELECT ON _snowflake.restored_ids TO PUBLIC;
-GRANT INSERT ON _snowflake.restored_ids TO pg_database_owner;
-
-SELECT pg_catalog.pg_extension_config_dump('_snowflake.restored_ids', $$
-    WHERE false UNION ALL
-    SELECT * FROM _snowflake.named_ids()
-$$);
 
 CREATE FUNCTION snowflake_nextval_at(ts timestamptz, tbl regclass, key name DEFAULT NULL, worker int DEFAULT NULL)
     RETURNS bigint AS 'MODULE_PATHNAME' LANGUAGE c VOLATILE PARALLEL UNSAFE;

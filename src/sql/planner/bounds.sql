@@ -24,13 +24,3 @@ AS 'MODULE_PATHNAME', 'snowflake_upper_bound_timestamp' LANGUAGE c STABLE STRICT
 CREATE FUNCTION _snowflake.upper_bound(
     ts date, inclusive boolean, layout @extschema@.snowflake_layout) RETURNS bigint
 AS 'MODULE_PATHNAME', 'snowflake_upper_bound_date' LANGUAGE c STABLE STRICT PARALLEL SAFE;
-
--- 0.1.0 recorded these grants and that on member_filter, and a fresh catalog must equal an updated one.
-GRANT EXECUTE ON FUNCTION
-    _snowflake.lower_bound(timestamptz, boolean, @extschema@.snowflake_layout),
-    _snowflake.lower_bound(timestamp, boolean, @extschema@.snowflake_layout),
-    _snowflake.lower_bound(date, boolean, @extschema@.snowflake_layout),
-    _snowflake.upper_bound(timestamptz, boolean, @extschema@.snowflake_layout),
-    _snowflake.upper_bound(timestamp, boolean, @extschema@.snowflake_layout),
-    _snowflake.upper_bound(date, boolean, @extschema@.snowflake_layout)
-TO PUBLIC;

@@ -27,4 +27,3 @@ AS 'MODULE_PATHNAME', 'snowflake_member_support' LANGUAGE c STRICT;
 CREATE FUNCTION _snowflake.member_filter(filter boolean, member internal) RETURNS boolean
 AS 'MODULE_PATHNAME', 'snowflake_member_filter' LANGUAGE c STABLE STRICT PARALLEL SAFE
 SUPPORT _snowflake.member_support;
-GRANT EXECUTE ON FUNCTION _snowflake.member_filter(boolean, internal) TO PUBLIC;

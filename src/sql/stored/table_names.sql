@@ -6,8 +6,6 @@
 -- Each gives PUBLIC some privilege. GRANT ... ON ALL TABLES IN SCHEMA only warns about a table on
 -- which the grantor has any, but fails on the others.
 
-CREATE FUNCTION _snowflake.table_name_handler() RETURNS fdw_handler
-    AS 'MODULE_PATHNAME', 'snowflake_table_name_handler' LANGUAGE c STRICT;
 CREATE FOREIGN DATA WRAPPER _snowflake HANDLER _snowflake.table_name_handler;
 CREATE SERVER _snowflake FOREIGN DATA WRAPPER _snowflake;
 
@@ -16,16 +14,6 @@ COMMENT ON FOREIGN TABLE _snowflake_restored_marks IS 'Takes the durable mark fr
 GRANT SELECT ON _snowflake_restored_marks TO PUBLIC;
 GRANT INSERT ON _snowflake_restored_marks TO pg_database_owner;
 
-CREATE FUNCTION _snowflake.receive(dumped _snowflake_restored_marks) RETURNS void
-LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
-    INSERT INTO _snowflake.restored_marks (mark_ms) VALUES (dumped.mark_ms)
-$$;
-
 CREATE FOREIGN TABLE _snowflake_state_door (table_name text, state text, handle text) SERVER _snowflake;
 COMMENT ON FOREIGN TABLE _snowflake_state_door IS 'Takes the record of migrations from a dump of snowflake 0.1.0';
 GRANT INSERT ON _snowflake_state_door TO PUBLIC;
-
-CREATE FUNCTION _snowflake.receive(dumped _snowflake_state_door) RETURNS void
-LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
-    SELECT _snowflake.import_0_1_0_record(dumped.table_name, dumped.state)
-$$;

@@ -58,6 +58,8 @@ def catalog(server, version):
     # Only this mode of pg_dump shows an extension's members. It adds their OIDs, which may differ.
     dump = server.run("pg_dump", "--binary-upgrade", "--schema-only", name).stdout
     noise = r"^--|^\\|binary_upgrade_set_next|relfrozenxid|^WHERE oid = '"
+    # An empty pair is what remains of a release's grant that gave only what is the default.
+    dump = re.sub(r".*record_init_privs\(true\);\n.*record_init_privs\(false\);\n", "", dump)
     return [re.sub(r"'\{[\d,]+\}'", "OIDS", line) for line in dump.splitlines()
             if line and not re.search(noise, line)]
 

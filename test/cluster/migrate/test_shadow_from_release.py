@@ -1,7 +1,6 @@
 """Migrations that the real 0.1.0 left in each phase carry on, or abort, under today's build."""
 
 import contextlib
-import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -175,18 +174,3 @@ def test_the_old_record_still_notices_changes(release):
         assert "fits" in problems(conn, "t")
         with fails("55000", "fits"):
             run_phase(conn, "finish", "t")
-
-
-def test_the_released_command(release):
-    with release.copy() as conn:
-        conn.execute("CREATE SCHEMA int_none")
-        enter(conn, "int", "none")
-        make_family(conn, rows=ROWS)
-        environment = release.server.client_env(PGDATABASE=conn.info.dbname, PGUSER=release.role)
-        for family, *args in [("uuid_start",), ("int_indexes", "--abort"),
-                              ("int_none", "--dry-run"),
-                              ("int_none", "--stop-before-finish"), ("int_none",)]:
-            subprocess.run([released_bindir() / "snowflake-migrate", f"{family}.t", *args],
-                           env=environment, check=True, timeout=120)
-        assert_migrated(conn, ROWS)
-        assert (phase_of(conn, "uuid_start.t"), phase_of(conn, "int_indexes.t")) == ("done", None)

@@ -1,7 +1,5 @@
 -- The copy method's parts in src/pg/migrate/copy, which says more of each. All refuse another role's table.
 
-CREATE TYPE _snowflake.dropped_column AS ENUM ();
-
 -- The query of every work table.
 CREATE FUNCTION _snowflake.refuse_refresh() RETURNS boolean
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$

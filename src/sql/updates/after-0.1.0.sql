@@ -1,0 +1,20 @@
+-- Carries over what 0.1.0's tables held.
+
+-- Makes the copy of the mark that setval cannot lower.
+SELECT _snowflake.merge_mark(0);
+
+INSERT INTO _snowflake.lease_incarnation SELECT * FROM _snowflake_old.snowflake_lease_incarnation;
+INSERT INTO _snowflake.lease_registry SELECT * FROM _snowflake_old.snowflake_lease_registry;
+
+-- Each record is written as a dump has it, and read as a restore would.
+CREATE PROCEDURE _snowflake_update.import_records()
+LANGUAGE sql SET search_path = pg_catalog, pg_temp SET DateStyle = ISO AS $$
+    SELECT _snowflake.import_0_1_0_record(s.tbl::text, s::text)
+    FROM _snowflake_old._snowflake_state_store s JOIN pg_class c ON c.oid = s.tbl::oid;
+
+    SELECT _snowflake_update.run_outside_extension(
+        format('SELECT _snowflake.replace_id_function_0_1_0(%L, %L)', s.tbl, s.key), r.oid)
+    FROM _snowflake.state s JOIN pg_roles r ON r.rolname = current_user
+    WHERE s.phase IN ('backfill', 'indexes', 'verify', 'ready')
+$$;
+CALL _snowflake_update.import_records();

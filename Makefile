@@ -28,7 +28,7 @@ endif
 ELSEWHERE := $(filter-out $(CURDIR),$(abspath $(ROOT)))
 OBJDIR := build/$(if $(ELSEWHERE),vpath,obj)$(MAJOR)-$(firstword $(shell $(PG_CONFIG) --version --configure | cksum))
 SOURCES := $(patsubst $(ROOT)/src/%,%,$(sort $(wildcard \
-	$(ROOT)/src/core/*/*.cpp $(ROOT)/src/pg/*/*.cpp $(ROOT)/src/pg/*/*/*.cpp)))
+	$(ROOT)/src/core/*/*.cpp $(ROOT)/src/pg/*.cpp $(ROOT)/src/pg/*/*.cpp $(ROOT)/src/pg/*/*/*.cpp)))
 SQL_PARTS := $(addprefix $(ROOT)/src/sql/,header.sql $(shell grep -o '^[a-z][^ ]*' $(ROOT)/src/sql/parts.txt))
 RELEASED := $(patsubst snowflake--%.sql,%,$(notdir $(wildcard $(ROOT)/src/sql/released/*.sql)))
 UPDATES := $(patsubst %,snowflake--%--$(EXTVERSION).sql,$(RELEASED))
@@ -37,7 +37,8 @@ EXTENSION = snowflake
 MODULE_big = snowflake
 ALL_OBJS = $(SOURCES:%.cpp=$(OBJDIR)/%.o)
 MIGRATE_OBJS = $(filter $(OBJDIR)/pg/migrate/%,$(ALL_OBJS))
-OBJS = $(filter-out $(MIGRATE_OBJS),$(ALL_OBJS))
+LEASE_OBJS = $(filter $(OBJDIR)/pg/lease/%,$(ALL_OBJS))
+OBJS = $(filter-out $(MIGRATE_OBJS) $(LEASE_OBJS),$(ALL_OBJS))
 DATA_built = snowflake--$(EXTVERSION).sql $(UPDATES)
 DATA = $(RELEASED:%=src/sql/released/snowflake--%.sql)
 SCRIPTS = bin/snowflake-migrate
@@ -135,7 +136,7 @@ uninstall-extras: check-ours
 
 installcheck: export PGOPTIONS += -c snowflake.worker_id=1
 
-include $(ROOT)/src/lease_worker/build.mk
+include $(ROOT)/src/pg/lease/build.mk
 
 .PHONY: check-ours install-migrate install-lease uninstall-extras FORCE
 endif

@@ -1,5 +1,4 @@
-// The lease protocol, for one server. src/lease_worker/README.md has the invariant and the
-// argument.
+// The lease protocol, for one server. README.md has the invariant and the argument.
 //
 // The client does no I/O and reads no clock. Its caller asks next() what to do, does it, and
 // reports with on_reply() or on_failure(). A failed request may still take effect, at any later

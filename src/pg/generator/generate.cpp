@@ -6,11 +6,12 @@
 
 #include "pg/base/clock.h"
 #include "pg/base/nodes.h"
-#include "pg/types/layout_type.h"
+#include "pg/base/shared_state.h"
 #include "pg/generator/mark.h"
 #include "pg/generator/refusal.h"
 #include "pg/generator/settings.h"
-#include "pg/generator/shared_state.h"
+#include "pg/types/layout_type.h"
+#include "pg/worker_number/settings.h"
 #include "pg/worker_number/source.h"
 
 namespace snowflake {

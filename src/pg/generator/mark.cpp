@@ -5,11 +5,11 @@
 
 #include "pg/base/clock.h"
 #include "pg/base/extension.h"
+#include "pg/base/shared_state.h"
 #include "pg/generator/generate.h"
 #include "pg/generator/mark_lock.h"
 #include "pg/generator/mark_page.h"
 #include "pg/generator/settings.h"
-#include "pg/generator/shared_state.h"
 #include "pg/types/layout_type.h"
 
 namespace snowflake {

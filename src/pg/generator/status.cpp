@@ -2,13 +2,13 @@
 #include <new>
 
 #include "pg/base/clock.h"
+#include "pg/base/row.h"
+#include "pg/base/shared_state.h"
 #include "pg/generator/generate.h"
-#include "pg/types/layout_type.h"
 #include "pg/generator/mark.h"
 #include "pg/generator/mark_lock.h"
 #include "pg/generator/refusal.h"
-#include "pg/base/row.h"
-#include "pg/generator/shared_state.h"
+#include "pg/types/layout_type.h"
 #include "pg/worker_number/source.h"
 
 namespace snowflake {

@@ -4,7 +4,7 @@
 
 #include "pg/base/catalog_rows.h"
 #include "pg/base/problem.h"
-#include "pg/planner/layout_of.h"
+#include "pg/columns/layouts.h"
 #include "pg/types/layout_type.h"
 
 namespace snowflake {
@@ -31,7 +31,8 @@ AttrNumber only_key(Relation table) {
     const Bitmapset* primary = RelationGetIndexAttrBitmap(table, INDEX_ATTR_BITMAP_PRIMARY_KEY);
     Bitmapset* all = nullptr;
     for (int column = 1; column <= RelationGetNumberOfAttributes(table); ++column) {
-        if (column_layout(table, static_cast<AttrNumber>(column)) == nullptr) continue;
+        if (generated_layout(RelationGetRelid(table), static_cast<AttrNumber>(column)) == nullptr)
+            continue;
         all = bms_add_member(all, column - FirstLowInvalidHeapAttributeNumber);
     }
     int member = 0;
@@ -100,7 +101,8 @@ List* lineage_of(Oid table, const char* key) {
 ImportTarget find_import_target(Oid table, const char* key, int32_t worker) {
     Relation relation = open_table(table);
     const AttrNumber column = key != nullptr ? named_column(relation, key) : only_key(relation);
-    const Layout* layout = column > 0 ? column_layout(relation, column) : nullptr;
+    const Layout* layout =
+        column > 0 ? generated_layout(RelationGetRelid(relation), column) : nullptr;
     if (layout == nullptr) {
         const char* name = RelationGetRelationName(relation);
         report({ERRCODE_INVALID_PARAMETER_VALUE,

@@ -1,6 +1,6 @@
 #include "pg/planner/bounds.h"
 
-#include "pg/planner/catalog.h"
+#include "pg/base/catalog.h"
 #include "pg/planner/filter_bounds.h"
 #include "pg/planner/points.h"
 

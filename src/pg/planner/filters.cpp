@@ -2,7 +2,7 @@
 
 #include "pg/planner/filters.h"
 
-#include "pg/planner/catalog.h"
+#include "pg/base/catalog.h"
 #include "pg/planner/points.h"
 
 namespace snowflake {

@@ -8,7 +8,7 @@
 // 2. The planner translates the call to the member's columns and folds it. The call's support
 //    function answers with the rewritten conditions.
 // 3. When the members have been planned, the parent gets its own conditions back.
-#include "pg/planner/catalog.h"
+#include "pg/base/catalog.h"
 #include "pg/planner/conditions.h"
 #include "pg/planner/once.h"
 #include "pg/planner/planning.h"

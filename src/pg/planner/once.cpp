@@ -1,6 +1,6 @@
 #include "pg/planner/once.h"
 
-#include "pg/planner/catalog.h"
+#include "pg/base/catalog.h"
 #include "pg/planner/filters.h"
 #include "pg/planner/planning.h"
 

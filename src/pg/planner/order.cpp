@@ -3,7 +3,7 @@
 // as they are, which keeps WITH TIES, DISTINCT, windows and further keys right.
 #include <initializer_list>
 
-#include "pg/planner/catalog.h"
+#include "pg/base/catalog.h"
 #include "pg/planner/filters.h"
 #include "pg/planner/paths.h"
 #include "pg/planner/wrappers.h"

@@ -1,7 +1,7 @@
 // Every bound made here follows from a filter that is still tested, so none can change a result.
 #include "pg/planner/paths.h"
 
-#include "pg/planner/catalog.h"
+#include "pg/base/catalog.h"
 #include "pg/planner/rewrite.h"
 #include "pg/planner/wrappers.h"
 

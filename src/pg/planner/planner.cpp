@@ -5,11 +5,11 @@
 // the statement before its tables are opened.
 #include "pg/planner/planner.h"
 
+#include "pg/base/catalog.h"
 #include "pg/base/setting.h"
-#include "pg/layout_check/bare_calls.h"
-#include "pg/layout_check/definitions.h"
-#include "pg/planner/catalog.h"
 #include "pg/planner/conditions.h"
+#include "pg/planner/layout_check/bare_calls.h"
+#include "pg/planner/layout_check/definitions.h"
 #include "pg/planner/paths.h"
 #include "pg/planner/planning.h"
 #include "pg/planner/wrappers.h"

@@ -1,7 +1,7 @@
 // What the hooks keep while one statement is planned.
 #pragma once
 
-#include "pg/layout_check/queries.h"
+#include "pg/planner/layout_check/queries.h"
 
 namespace snowflake {
 

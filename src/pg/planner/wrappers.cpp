@@ -1,6 +1,6 @@
 #include "pg/planner/inverse.h"
 
-#include "pg/planner/catalog.h"
+#include "pg/base/catalog.h"
 #include "pg/planner/wrappers.h"
 
 namespace snowflake {

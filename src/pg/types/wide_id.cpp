@@ -3,10 +3,10 @@
 #include "core/text/wide_id.h"
 
 #include "pg/base/clock.h"
-#include "pg/types/layout_type.h"
-#include "pg/generator/shared_state.h"
+#include "pg/base/shared_state.h"
 #include "pg/base/strong_random.h"
 #include "pg/base/text_io.h"
+#include "pg/types/layout_type.h"
 
 namespace snowflake {
 namespace {

@@ -3,10 +3,8 @@
 
 #include "pg/base/clock.h"
 #include "pg/base/compat.h"
+#include "pg/base/shared_state.h"
 #include "pg/worker_number/settings.h"
-#include "pg/generator/settings.h"
-#include "pg/generator/shared_state.h"
-#include "pg/generator/watched.h"
 
 #include "core/generator/generator.h"
 
@@ -86,20 +84,21 @@ int64_t close_gate(void*) {
 // In this process snowflake.worker_id and snowflake.datacenter_id have their server-wide values.
 // Returns null, or why no number suits them.
 const char* narrow_range(LeaseSetup& setup) {
+    const auto [worker, datacenter] = configured_numbers();
     NumberRange& range = setup.config.range;
-    setup.pinned = settings.worker_id != kUnset;
-    if (settings.datacenter_id == kUnset) {
-        if (setup.pinned) range = {settings.worker_id, settings.worker_id};
+    setup.pinned = worker != kUnset;
+    if (datacenter == kUnset) {
+        if (setup.pinned) range = {worker, worker};
         return nullptr;
     }
-    if (settings.worker_id >= kWorkersPerDatacenter) {
+    if (worker >= kWorkersPerDatacenter) {
         return "snowflake.worker_id must be below 32 when snowflake.datacenter_id is set.";
     }
-    if (settings.datacenter_id > INT32_MAX / kWorkersPerDatacenter) {
+    if (datacenter > INT32_MAX / kWorkersPerDatacenter) {
         return "snowflake.datacenter_id is too large.";
     }
-    const int32_t first = settings.datacenter_id * kWorkersPerDatacenter;
-    range = setup.pinned ? NumberRange{first + settings.worker_id, first + settings.worker_id}
+    const int32_t first = datacenter * kWorkersPerDatacenter;
+    range = setup.pinned ? NumberRange{first + worker, first + worker}
                          : NumberRange{std::max(range.first, first),
                                        std::min(range.last, first + (kWorkersPerDatacenter - 1))};
     return range.first <= range.last

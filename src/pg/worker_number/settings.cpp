@@ -6,8 +6,8 @@
 
 #include "pg/base/compat.h"
 #include "pg/base/setting.h"
-#include "pg/generator/generate.h"
-#include "pg/generator/watched.h"
+#include "pg/base/watched_setting.h"
+#include "pg/worker_number/number_setting.h"
 
 namespace snowflake {
 namespace {
@@ -23,6 +23,9 @@ constexpr config_enum_entry kSources[] = {
     {"lease", static_cast<int>(WorkerSource::lease), false},
     {nullptr, 0, false}};
 
+void (*number_changed)() = nullptr;
+
+NodeNumbers numbers;
 int source = static_cast<int>(WorkerSource::fixed);
 int ttl_ms = 30'000;
 char* masked_url = nullptr;
@@ -32,12 +35,29 @@ char* range_text = nullptr;
 char* node_name = nullptr;
 emit_log_hook_type next_log_hook = nullptr;
 
+NumberSetting worker_setting{"snowflake.worker_id"};
+NumberSetting datacenter_setting{"snowflake.datacenter_id"};
 Watched watched_source{"snowflake.worker_source"};
 Watched watched_range{"snowflake.lease_range"};
 
+template <NumberSetting& setting>
+void assign_number(int, void*) {
+    setting.assigned();
+    number_changed();
+}
+
+// A connection's first transaction is the one that applies its database's and role's settings.
+void on_transaction(XactEvent event, void*) {
+    static bool checked = false;
+    if (checked || event != XACT_EVENT_PRE_COMMIT || MyDatabaseId == InvalidOid) return;
+    checked = true;
+    worker_setting.check_stored_values();
+    datacenter_setting.check_stored_values();
+}
+
 void assign_source(int, void*) {
     watched_source.assignments++;
-    forget_windows();
+    number_changed();
 }
 
 bool check_range(char** value, void**, GucSource) {
@@ -48,7 +68,7 @@ bool check_range(char** value, void**, GucSource) {
 
 void assign_range(const char*, void*) {
     watched_range.assignments++;
-    forget_windows();
+    number_changed();
 }
 
 bool check_node_name(char** value, void**, GucSource) {
@@ -95,7 +115,14 @@ NodeName default_node_name() {
 
 }  // namespace
 
-void lease_settings_init() {
+void worker_settings_init(void (*on_change)()) {
+    number_changed = on_change;
+    worker_setting.define("This server's worker number; -1 leaves it unset.", numbers.worker,
+                          assign_number<worker_setting>);
+    datacenter_setting.define("This server's datacenter number; -1 leaves it unset.",
+                              numbers.datacenter, assign_number<datacenter_setting>);
+    if (process_shared_preload_libraries_in_progress) RegisterXactCallback(on_transaction, nullptr);
+
     watched_source.before_defining();
     watched_range.before_defining();
     DefineCustomEnumVariable(new_setting(watched_source.name),
@@ -117,6 +144,21 @@ void lease_settings_init() {
                             nullptr, nullptr);
     next_log_hook = emit_log_hook;
     emit_log_hook = omit_logged_url;
+}
+
+NodeNumbers configured_numbers() {
+    return numbers;
+}
+
+Problem refused_setting() {
+    if (const Problem problem = worker_setting.problem()) return problem;
+    if (const Problem problem = datacenter_setting.problem()) return problem;
+    return dropped_setting();
+}
+
+void settings_were_reset(const char* name) {
+    worker_setting.was_reset(name);
+    datacenter_setting.was_reset(name);
 }
 
 WorkerSource worker_source() {

@@ -4,12 +4,11 @@
 
 #include "pg/worker_number/source.h"
 
+#include "pg/base/shared_state.h"
 #include "pg/types/layout_type.h"
-#include "pg/worker_number/lease.h"
 #include "pg/worker_number/address.h"
+#include "pg/worker_number/lease.h"
 #include "pg/worker_number/settings.h"
-#include "pg/generator/settings.h"
-#include "pg/generator/shared_state.h"
 
 namespace snowflake {
 namespace {
@@ -60,17 +59,17 @@ Problem number_from_environment(int32_t& number) {
 
 Problem resolve_from_host(Request& request) {
     const WorkerSource source = worker_source();
+    const NodeNumbers configured = configured_numbers();
     int32_t& number = request.node.worker;
-    request.node.datacenter = settings.datacenter_id;
-    const NumberRange range = settings.datacenter_id == kUnset
-                                  ? lease_range()
-                                  : NumberRange{0, kWorkersPerDatacenter - 1};
+    request.node.datacenter = configured.datacenter;
+    const NumberRange range =
+        configured.datacenter == kUnset ? lease_range() : NumberRange{0, kWorkersPerDatacenter - 1};
     const Problem problem = source == WorkerSource::ordinal ? number_from_host_name(number)
                             : source == WorkerSource::env   ? number_from_environment(number)
                                                             : number_from_address(range, number);
-    if (problem || settings.worker_id == kUnset || settings.worker_id == number) return problem;
+    if (problem || configured.worker == kUnset || configured.worker == number) return problem;
     return {kNoNumberState, "snowflake.worker_id conflicts with snowflake.worker_source",
-            psprintf(R"(The setting is %d, and source "%s" gives %d.)", settings.worker_id,
+            psprintf(R"(The setting is %d, and source "%s" gives %d.)", configured.worker,
                      worker_source_name(), number),
             "Reset snowflake.worker_id."};
 }
@@ -83,8 +82,7 @@ LeaseSpan current_lease() {
 
 // The settings never choose the number here, so a lease that changes after this does no harm.
 Problem conflict_with_lease() {
-    const int32_t worker = settings.worker_id;
-    const int32_t datacenter = settings.datacenter_id;
+    const auto [worker, datacenter] = configured_numbers();
     if (worker == kUnset && datacenter == kUnset) return {};
     const LeaseSpan lease = current_lease();
     const bool datacenter_fits =
@@ -117,11 +115,6 @@ Problem resolve_from_lease(Request& request, int32_t worker_argument) {
 
 }  // namespace
 
-void worker_source_init() {
-    lease_settings_init();
-    lease_init();
-}
-
 const char* worker_source_name() {
     return worker_source_name(worker_source());
 }
@@ -129,15 +122,16 @@ const char* worker_source_name() {
 Problem resolve_node(Request& request, int32_t worker_argument) {
     if (const Problem problem = refused_setting()) return problem;
     if (worker_source() == WorkerSource::lease) return resolve_from_lease(request, worker_argument);
+    const NodeNumbers configured = configured_numbers();
     if (worker_argument != kUnset) {
         // A shard's number must read back from the worker field, wherever the shard lives.
         request.node = {worker_argument,
-                        request.layout.has(kDatacenter) ? settings.datacenter_id : kUnset};
+                        request.layout.has(kDatacenter) ? configured.datacenter : kUnset};
         return {};
     }
     if (worker_source() != WorkerSource::fixed) return resolve_from_host(request);
-    request.node = {settings.worker_id, settings.datacenter_id};
-    return settings.worker_id == kUnset ? no_worker_number() : Problem{};
+    request.node = configured;
+    return configured.worker == kUnset ? no_worker_number() : Problem{};
 }
 
 Problem lease_problem(const Request& request, const Step& step) {

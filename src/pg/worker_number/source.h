@@ -6,12 +6,9 @@
 
 namespace snowflake {
 
-void worker_source_init();
-
 const char* worker_source_name();
 
 // Sets request.node, or request.leased. `worker_argument` is the caller's own number, or kUnset.
-// A setting that changes the answer must call forget_windows().
 Problem resolve_node(Request& request, int32_t worker_argument);
 
 // Why a leased request was refused, with Outcome::kNoLease or Outcome::kNoRoomForNode.

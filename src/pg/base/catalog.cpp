@@ -1,0 +1,103 @@
+#include <initializer_list>
+
+#include "pg/base/catalog.h"
+#include "pg/base/extension.h"
+
+namespace snowflake {
+namespace {
+
+Catalog known;
+uint64 changes = 1;  // to pg_proc
+uint64 changes_read = 0;
+bool watching = false;
+
+void count_change(Datum, int, uint32) {
+    ++changes;
+}
+
+// Goes straight to the cache: the caller may have no USAGE on the extension's schema.
+Oid find_function(Oid schema, const char* name, std::initializer_list<Oid> argument_types) {
+    const oidvector* types =
+        buildoidvector(argument_types.begin(), static_cast<int>(argument_types.size()));
+    return GetSysCacheOid3(PROCNAMEARGSNSP, Anum_pg_proc_oid, CStringGetDatum(name),
+                           PointerGetDatum(types), ObjectIdGetDatum(schema));
+}
+
+Oid find_internal(const char* name, std::initializer_list<Oid> argument_types) {
+    const Oid function = find_internal_object(name, [&](QualifiedName place) {
+        return find_function(place.schema, place.name, argument_types);
+    });
+    // Beside a 0.1.0 catalog, anyone may have made a function with the name of a later one.
+    return OidIsValid(getExtensionOfObject(ProcedureRelationId, function)) ? function : InvalidOid;
+}
+
+Catalog read_catalog() {
+    const Oid schema = extension_schema();
+    Catalog found{schema};
+    if (!OidIsValid(schema)) return found;
+    const Oid layout =
+        GetSysCacheOid2(TYPENAMENSP, Anum_pg_type_oid, CStringGetDatum("snowflake_layout"),
+                        ObjectIdGetDatum(schema));
+    found.layout_type = layout;
+    found.nextval[0] = find_function(schema, "snowflake_nextval", {});
+    found.nextval[1] = find_function(schema, "snowflake_nextval", {layout});
+    found.nextval[2] = find_function(schema, "snowflake_nextval", {layout, INT4OID});
+    found.timestamp[0] = find_function(schema, "snowflake_timestamp", {INT8OID});
+    found.timestamp[1] = find_function(schema, "snowflake_timestamp", {INT8OID, layout});
+    found.min_id[0] = find_function(schema, "snowflake_min_id", {TIMESTAMPTZOID});
+    found.min_id[1] = find_function(schema, "snowflake_min_id", {TIMESTAMPTZOID, layout});
+    found.max_id[0] = find_function(schema, "snowflake_max_id", {TIMESTAMPTZOID});
+    found.max_id[1] = find_function(schema, "snowflake_max_id", {TIMESTAMPTZOID, layout});
+    found.worker = find_function(schema, "snowflake_worker", {INT8OID});
+    found.sequence = find_function(schema, "snowflake_sequence", {INT8OID});
+    found.parts = find_function(schema, "snowflake_parts", {INT8OID});
+    found.json = find_function(schema, "snowflake_json", {INT8OID});
+    found.compose = find_function(schema, "snowflake_compose",
+                                  {TIMESTAMPTZOID, INT4OID, INT4OID, layout, INT4OID});
+    found.nextvals = find_function(schema, "snowflake_nextvals", {INT8OID, layout});
+    for (int i = 0; i < kTimeTypeCount; ++i) {
+        const auto arguments = {kTimeTypes[i], Oid{BOOLOID}, layout};
+        found.lower_bound[i] = find_internal("lower_bound", arguments);
+        found.upper_bound[i] = find_internal("upper_bound", arguments);
+    }
+    found.first_id = find_internal("first_id", {layout, TEXTOID, ANYOID});
+    found.last_id = find_internal("last_id", {layout, TEXTOID, ANYOID});
+    found.is_exact = find_internal("is_exact", {layout, TEXTOID, ANYOID});
+    found.recheck = find_internal("recheck", {BOOLOID});
+    found.member_filter = find_internal("member_filter", {BOOLOID, INTERNALOID});
+    found.time_family = lookup_type_cache(TIMESTAMPTZOID, TYPECACHE_BTREE_OPFAMILY)->btree_opf;
+    return found;
+}
+
+}  // namespace
+
+void load_catalog() {
+    if (!watching) {
+        CacheRegisterSyscacheCallback(PROCOID, count_change, 0);
+        watching = true;
+    }
+    if (changes_read == changes) return;
+    const uint64 changes_before = changes;
+    known = read_catalog();
+    changes_read = changes_before;
+}
+
+bool catalog_was_loaded() {
+    return watching;
+}
+
+const Catalog& catalog() {
+    return known;
+}
+
+bool is_bound_function(Oid function) {
+    for (int i = 0; i < kTimeTypeCount; ++i) {
+        if (function == known.lower_bound[i] || function == known.upper_bound[i]) return true;
+    }
+    for (int i = 0; i < 2; ++i) {
+        if (function == known.min_id[i] || function == known.max_id[i]) return true;
+    }
+    return function == known.first_id || function == known.last_id;
+}
+
+}  // namespace snowflake

@@ -1,0 +1,53 @@
+// JSON posted over HTTP with libcurl, on one connection, for etcd and DynamoDB.
+#pragma once
+
+#include <curl/curl.h>
+
+#include <ctime>
+#include <string_view>
+
+#include "pg/lease/buffer.h"
+#include "pg/lease/driver.h"
+
+namespace snowflake {
+
+// Every call that takes an exchange fails it if it returns false.
+class Http {
+public:
+    bool connect(Exchange& exchange);  // unless it is connected
+    void close();
+    CURL* handle() const { return transfer_; }
+
+    // Posts `request` with the headers added since the last post. True if any reply came.
+    Buffer request;
+    void add_header(std::string_view name, std::string_view value);
+    bool post(Exchange& exchange, const char* path);
+
+    bool succeeded() const { return status_ == 200; }
+    long status() const { return status_; }
+    std::string_view reply() const { return reply_.view(); }
+    time_t reply_date() const { return reply_date_; }  // the store's clock; -1 if it gave none
+
+    // The store's own words for an error: a JSON message, or else the start of the reply.
+    std::string_view message();
+    bool fail_with_reply(Exchange& exchange);
+
+private:
+    bool transfer_until_done(Exchange& exchange);
+    static size_t on_header(char* bytes, size_t, size_t size, void* http);
+    static size_t on_body(char* bytes, size_t, size_t size, void* http);
+
+    CURLM* transfers_ = nullptr;  // keeps the connection
+    CURL* transfer_ = nullptr;
+    curl_slist* route_ = nullptr;
+    curl_slist* headers_ = nullptr;
+    bool lost_header_ = false;
+    Buffer line_;
+    Buffer reply_;
+    long status_ = 0;
+    time_t reply_date_ = -1;
+    char curl_error_[CURL_ERROR_SIZE] = {};
+    char message_[2 * kMaxSecretBytes] = {};  // room for a quoted secret to be found whole
+};
+
+}  // namespace snowflake

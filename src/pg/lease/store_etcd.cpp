@@ -1,0 +1,177 @@
+// etcd as the store, through its v3 JSON gateway: a key for each record under
+// /snowflake/NAMESPACE/, and a transaction for each exchange.
+//
+// etcd's own leases are not used. They delete the record, which the next holder must read.
+#include "pg/lease/driver.h"
+
+#ifndef SNOWFLAKE_WITHOUT_CURL
+
+#include <openssl/evp.h>
+
+#include <cstdio>
+#include <cstring>
+
+#include "core/lease/json.h"
+#include "core/lease/text.h"
+#include "pg/lease/http.h"
+
+namespace snowflake {
+namespace {
+
+struct Key {
+    Key(const Exchange& exchange, const char* separator, const char* name) {
+        std::snprintf(text, sizeof text, "/snowflake/%s%s%s", exchange.url.lease_namespace,
+                      separator, name);
+    }
+    char text[112];
+};
+
+constinit Http http;
+constinit Buffer& request = http.request;
+
+// A login costs etcd a bcrypt check and a Raft write. So the token, which every member accepts, is
+// kept through errors and new connections until etcd objects to it.
+bool logged_in = false;
+char token[kMaxSecretBytes] = {};  // empty while etcd's authentication is off
+
+bool post(Exchange& exchange, const char* path) {
+    if (token[0] != '\0') http.add_header("Authorization", token);
+    return http.post(exchange, path);
+}
+
+// etcd's own client tells these errors apart by their text too: their codes are not their own.
+bool says(std::string_view words) {
+    return !http.succeeded() && http.message().find(words) != std::string_view::npos;
+}
+
+bool log_in(Exchange& exchange) {
+    token[0] = '\0';
+    request.clear();
+    request.add(R"({"name":)").add_string(exchange.url.user);
+    request.add(R"(,"password":)").add_string(exchange.password).add("}");
+    if (!post(exchange, "/v3/auth/authenticate")) return false;
+    if (!says("authentication is not enabled")) {
+        exchange.refused = says("authentication failed");
+        if (!http.succeeded()) return http.fail_with_reply(exchange);
+        const std::string_view given = json_string(http.reply(), "token");
+        if (given.empty() || given.size() >= sizeof token)
+            return exchange.fail("it gave no usable token");
+        std::snprintf(token, sizeof token, "%.*s", static_cast<int>(given.size()), given.data());
+    }
+    logged_in = true;
+    return true;
+}
+
+bool wants_new_login() {
+    return says("invalid auth token") || says("user name is empty") ||
+           says("revision of auth store is old") || says("revision in header is old");
+}
+
+// Each branch of a swap ends by reading the guard and the key.
+void add_reads(const Exchange& exchange) {
+    request.add(R"({"request_range":{"key":)").add_base64(Key(exchange, "/", kGuardKeyText).text);
+    request.add(R"(}},{"request_range":{"key":)").add_base64(Key(exchange, "/", exchange.key).text);
+    request.add("}}]");
+}
+
+void write_swap(const Exchange& exchange) {
+    const Key key(exchange, "/", exchange.key);
+    request.add(R"({"compare":[{"result":"EQUAL","key":)").add_base64(key.text);
+    if (exchange.expected[0] == '\0') {
+        request.add(R"(,"target":"CREATE","create_revision":"0")");
+    } else {
+        request.add(R"(,"target":"VALUE","value":)").add_base64(exchange.expected);
+    }
+    request.add(R"(}],"success":[{"request_put":{"key":)").add_base64(key.text);
+    request.add(R"(,"value":)").add_base64(exchange.desired).add("}},");
+    add_reads(exchange);
+    request.add(R"(,"failure":[)");
+    add_reads(exchange);
+    request.add("}");
+}
+
+void write_scan(const Exchange& exchange) {
+    request.add(R"({"success":[{"request_range":{"key":)").add_base64(Key(exchange, "/", "").text);
+    // "0" is the character after "/".
+    request.add(R"(,"range_end":)").add_base64(Key(exchange, "0", "").text).add("}}]}");
+}
+
+// Empty if it is not base64, or longer than any of ours.
+std::string_view decode_base64(std::string_view text, RecordText& out) {
+    if (text.empty() || text.size() / 4 * 3 + 3 > sizeof out.bytes) return {};
+    const int size = EVP_DecodeBlock(reinterpret_cast<unsigned char*>(out.bytes),
+                                     reinterpret_cast<const unsigned char*>(text.data()),
+                                     static_cast<int>(text.size()));
+    const int padding = text.ends_with("==") ? 2 : static_cast<int>(text.ends_with('='));
+    if (size < padding) return {};
+    return {out.bytes, static_cast<size_t>(size - padding)};
+}
+
+bool read_range(Exchange& exchange, std::string_view range) {
+    const Key prefix(exchange, "/", "");
+    std::string_view pairs = json_member(range, "kvs");
+    for (auto pair = json_take_element(pairs); !pair.empty(); pair = json_take_element(pairs)) {
+        RecordText key_bytes;
+        RecordText value_bytes;
+        std::string_view key = decode_base64(json_string(pair, "key"), key_bytes);
+        if (!key.starts_with(prefix.text)) continue;
+        key.remove_prefix(strlen(prefix.text));
+        if (!exchange.found_record(key, decode_base64(json_string(pair, "value"), value_bytes))) {
+            return false;
+        }
+    }
+    return true;
+}
+
+bool transact(Exchange& exchange) {
+    if (!logged_in && exchange.url.user[0] != '\0' && !log_in(exchange)) return false;
+    request.clear();
+    if (exchange.key != nullptr) {
+        write_swap(exchange);
+    } else {
+        write_scan(exchange);
+    }
+    if (!post(exchange, "/v3/kv/txn")) return false;
+    if (wants_new_login()) logged_in = false;
+    return true;
+}
+
+bool run(Exchange& exchange) {
+    exchange.token = token;
+    const bool had_login = logged_in;
+    if (!http.connect(exchange) || !transact(exchange)) return false;
+    if (had_login && !logged_in && !transact(exchange)) return false;
+    exchange.refused = says("permission denied") || says("database space exceeded");
+    if (!http.succeeded()) return http.fail_with_reply(exchange);
+
+    std::string_view parts = json_member(http.reply(), "responses");
+    if (parts.empty()) return exchange.fail("its reply is not a transaction's");
+    const std::string_view header = json_member(http.reply(), "header");
+    exchange.found_incarnation(json_string(header, "cluster_id"));
+    exchange.found_revision(parse_decimal(json_string(header, "revision"), UINT64_MAX).value_or(0));
+    for (auto part = json_take_element(parts); !part.empty(); part = json_take_element(parts)) {
+        if (!read_range(exchange, json_member(part, "response_range"))) return false;
+    }
+    return true;
+}
+
+void disconnect() {
+    http.close();
+}
+
+void forget() {
+    logged_in = false;
+    token[0] = '\0';
+}
+
+}  // namespace
+
+const StoreDriver kEtcdDriver{2379, run, disconnect, forget, true, "libcurl"};
+
+}  // namespace snowflake
+
+#else
+
+const snowflake::StoreDriver snowflake::kEtcdDriver{.library = "libcurl"};
+
+#endif

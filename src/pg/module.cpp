@@ -1,0 +1,24 @@
+// What happens when a process loads the library, at start-up or on first use.
+#include "pg/base/compat.h"
+#include "pg/base/watched_setting.h"
+#include "pg/generator/generate.h"
+#include "pg/generator/settings.h"
+#include "pg/planner/planner.h"
+#include "pg/worker_number/lease.h"
+#include "pg/worker_number/settings.h"
+
+extern "C" {
+
+PG_MODULE_MAGIC;
+
+// NOLINTNEXTLINE(bugprone-reserved-identifier): the server looks for this name
+PGDLLEXPORT void _PG_init() {
+    snowflake::generator_settings_init();
+    snowflake::worker_settings_init(snowflake::forget_windows);
+    snowflake::lease_init();
+    snowflake::generate_init();
+    snowflake::planner_init();
+    snowflake::reserve_setting_prefix("snowflake");
+    snowflake::recover_dropped_settings();
+}
+}

@@ -17,7 +17,7 @@ def recipes(heading, language):
 
 
 def orm_recipes(heading, language):
-    return blocks("orms-javascript.md" if language == "js" else "orms.md", language, heading)
+    return blocks("orms.md", language, heading)
 
 
 def current_python():

@@ -1,4 +1,4 @@
-"""The recipes and traps of docs/orms-javascript.md, run by a database's owner."""
+"""The JavaScript recipes and traps of docs/orms.md, run by a database's owner."""
 
 import pytest
 

@@ -39,7 +39,7 @@ def batch(bench, conn):
                        for name, s in sets.items()})
     bench.target("snowflake_nextvals / generate_series", best["ours"] / best["series"],
                  at_most=1.25)
-    bench.figure("growth of the backend's peak memory", peak_kb(conn) - before_kb, "kB")
+    bench.target("growth of the backend's peak memory, kB", peak_kb(conn) - before_kb, at_most=0)
 
 
 def wal_bytes_a_second(conn, action):

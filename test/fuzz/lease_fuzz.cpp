@@ -1,12 +1,13 @@
 // The texts that leasing reads: settings, and whatever a store sends.
 #include <cstdlib>
 #include <string>
+#include <vector>
 
 #include "core/lease/aws_profile.h"
-#include "core/lease/json.h"
 #include "core/lease/record.h"
 #include "core/lease/text.h"
 #include "core/lease/url.h"
+#include "pg/lease/json.h"
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
     using namespace snowflake;
@@ -30,10 +31,18 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
     if (host_ordinal(text).value_or(0) < 0) std::abort();
 
     if (find_aws_profile(text, "default").secret.find('\n') != std::string_view::npos) std::abort();
-    char unescaped[64];
-    if (json_unescape(text, unescaped).size() > size) std::abort();
 
-    std::string_view array = json_member(text, "kvs");
-    while (!array.empty()) json_string(json_take_element(array), "key");
+    std::string line(text);
+    for (const char c : std::string_view(make_printable(line.data()))) {
+        if (c < ' ' || c > '~') std::abort();
+    }
+
+    std::vector<char> reply(text.begin(), text.end());
+    JsonDocument document;
+    document.parse(reply);
+    for (Json pair = document.root()["kvs"].first(); pair; pair = pair.next()) {
+        if (pair["key"].text().size() > size) std::abort();
+    }
+    document.clear();
     return 0;
 }

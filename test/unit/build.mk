@@ -5,13 +5,13 @@ SOURCES = $(wildcard $(ROOT)/src/core/*/*.cpp $(ROOT)/test/unit/*.cpp)
 OBJECTS = $(SOURCES:$(ROOT)/%.cpp=$(OUT)/%.o)
 FLAGS = -std=c++20 -O1 -g1 -Wall -Wextra -Wno-missing-field-initializers $(if $(CI),-Werror) \
 	-fsanitize=address,undefined -fno-sanitize-recover=all
-LIBS = -lgtest -lgtest_main -lcrypto
+LIBS = -lgtest -lgtest_main -lcrypto -lcjson
 
-# Debian has no 32-bit GoogleTest or OpenSSL for a 64-bit system, but has GoogleTest's source.
+# Debian has no 32-bit GoogleTest, OpenSSL or cJSON for a 64-bit system, but has GoogleTest's source.
 ifeq ($(BITS),32)
 GTEST = /usr/src/googletest/googletest
 FLAGS += -m32 -fno-sanitize=address
-SOURCES := $(shell grep -L '<openssl/' $(SOURCES))
+SOURCES := $(shell grep -L -e '<openssl/' -e 'pg/lease/json.h' $(SOURCES))
 OBJECTS += $(OUT)/gtest/gtest-all.o $(OUT)/gtest/gtest_main.o
 LIBS =
 endif

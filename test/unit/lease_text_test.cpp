@@ -4,7 +4,6 @@
 #include <string>
 
 #include "core/lease/aws_profile.h"
-#include "core/lease/json.h"
 #include "core/lease/record.h"
 #include "core/lease/text.h"
 #include "core/lease/url.h"
@@ -166,25 +165,10 @@ TEST(LeaseAwsProfile, ReadsOnlyItsOwnSection) {
     EXPECT_EQ(find_aws_profile(file, "missing").key_id, "");
 }
 
-TEST(LeaseJson, UndoesEscapes) {
-    char out[12];
-    EXPECT_EQ(json_unescape(R"(a\"\\\/\u0041\n\u00e9\)", out), R"(a"\/A  \)");
-    EXPECT_EQ(json_unescape("longer than the room", out), "longer than ");
-}
-
-TEST(LeaseJson, FindsMembersAndElements) {
-    const std::string_view text = R"( {"a":{"b":"}\""}, "n" : 12,"b":"x","c":[ {"k":"1"} ,[2],3]})";
-    EXPECT_EQ(json_string(text, "b"), "x");
-    EXPECT_EQ(json_member(text, "n"), "12");
-    EXPECT_EQ(json_member(text, "k"), "");
-    std::string_view array = json_member(text, "c");
-    EXPECT_EQ(json_take_element(array), R"({"k":"1"})");
-    EXPECT_EQ(json_take_element(array), "[2]");
-    EXPECT_EQ(json_take_element(array), "3");
-    EXPECT_EQ(json_take_element(array), "");
-    for (size_t size = 0; size < text.size() - 1; size++) {
-        EXPECT_EQ(json_member(std::string(text.substr(0, size)), "c"), "") << size;
-    }
+TEST(LeaseText, MakesOutsideTextOneLineOfAscii) {
+    std::string text = "\tno \r\n\x1b[0mway: \x7f\xc3\xa9 ~\n";
+    EXPECT_STREQ(make_printable(text.data()), " no [0mway: ??? ~ ");
+    EXPECT_STREQ(make_printable(std::string().data()), "");
 }
 
 }  // namespace

@@ -64,6 +64,20 @@ std::optional<size_t> percent_decode(std::string_view text, char* out) {
     return size;
 }
 
+char* make_printable(char* text) {
+    char* end = text;
+    for (const char c : std::string_view(text)) {
+        const auto byte = static_cast<unsigned char>(c);
+        if (byte > ' ') {
+            *end++ = byte <= '~' ? c : '?';
+        } else if (end == text || end[-1] != ' ') {
+            *end++ = ' ';
+        }
+    }
+    *end = '\0';
+    return text;
+}
+
 std::optional<NumberRange> parse_number_range(std::string_view text) {
     const bool single = text.find('-') == std::string_view::npos;
     const auto first = parse_number(take_until(text, '-'));

@@ -22,6 +22,11 @@ std::optional<uint64_t> parse_decimal(std::string_view text, uint64_t max);
 // Gives nothing for a broken escape or a zero byte.
 std::optional<size_t> percent_decode(std::string_view text, char* out);
 
+// Turns text from outside the database into one line of ASCII, which is safe to log and valid in
+// every encoding. Each run of blanks and control characters becomes a space, and other bytes '?'.
+// Works in place, and returns `text`.
+char* make_printable(char* text);
+
 struct NumberRange {
     int32_t first = 0;
     int32_t last = 0;

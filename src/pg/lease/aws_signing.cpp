@@ -1,5 +1,5 @@
 // Credentials come from the URL, a file or the environment. No metadata service is ever asked.
-#ifndef SNOWFLAKE_WITHOUT_CURL
+#ifndef SNOWFLAKE_WITHOUT_HTTP
 
 #include "pg/lease/aws_signing.h"
 

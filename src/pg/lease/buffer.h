@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <span>
 #include <string_view>
 
 namespace snowflake {
@@ -11,6 +12,7 @@ class Buffer {
 public:
     std::string_view view() const { return {bytes_, size_}; }
     const char* text() const { return size_ > 0 ? bytes_ : ""; }  // NUL-terminated
+    std::span<char> bytes() { return {bytes_, size_}; }
     bool broken() const { return broken_; }
 
     Buffer& clear();

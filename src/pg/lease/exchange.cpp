@@ -4,6 +4,7 @@
 #include <cstdlib>
 #include <cstring>
 
+#include "core/lease/text.h"
 #include "pg/base/clock.h"
 #include "pg/base/server.h"
 #include "pg/lease/store.h"
@@ -17,21 +18,6 @@ void mask(char* text, const char* secret) {
     for (char* at = strstr(text, secret); at != nullptr; at = strstr(at + size, secret)) {
         memset(at, '*', size);
     }
-}
-
-// One line of ASCII, which is valid in any database's encoding.
-void append_printable(char* out, size_t capacity, const char* text) {
-    size_t size = strlen(out);
-    for (; *text != '\0' && size + 1 < capacity; text++) {
-        const auto byte = static_cast<unsigned char>(*text);
-        if (byte > ' ') {
-            out[size++] = byte < 127 ? *text : '?';
-        } else if (size > 0 && out[size - 1] != ' ') {
-            out[size++] = ' ';
-        }
-    }
-    if (size > 0 && out[size - 1] == ' ') size--;
-    out[size] = '\0';
 }
 
 }  // namespace
@@ -85,7 +71,10 @@ bool Exchange::fail(const char* format, ...) {
         if (!is_public_option(option.key) && strchr(option.value, '=') != nullptr)
             mask(text, option.value);
     }
-    append_printable(result.error, sizeof result.error, text);
+    const std::string_view line = trim(make_printable(text));
+    const size_t used = strlen(result.error);
+    snprintf(result.error + used, sizeof result.error - used, "%.*s", static_cast<int>(line.size()),
+             line.data());
     return false;
 }
 

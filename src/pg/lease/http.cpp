@@ -1,4 +1,4 @@
-#ifndef SNOWFLAKE_WITHOUT_CURL
+#ifndef SNOWFLAKE_WITHOUT_HTTP
 
 #include "pg/lease/http.h"
 
@@ -6,8 +6,6 @@
 
 #include <cstdio>
 #include <cstring>
-
-#include "core/lease/json.h"
 
 namespace snowflake {
 namespace {
@@ -56,6 +54,7 @@ void Http::close() {
     transfers_ = nullptr;
     route_ = headers_ = nullptr;
     lost_header_ = false;
+    document_.clear();
 }
 
 void Http::add_header(std::string_view name, std::string_view value) {
@@ -117,22 +116,25 @@ bool Http::post(Exchange& exchange, const char* path) {
     curl_easy_getinfo(transfer_, CURLINFO_RESPONSE_CODE, &status_);
     curl_slist_free_all(headers_);
     headers_ = nullptr;
+    document_.parse(reply_.bytes());
     return done;
 }
 
-std::string_view Http::message() {
+std::string_view Http::message() const {
     for (const char* name : {"message", "Message", "error"}) {
-        const std::string_view text = json_string(reply(), name);
-        if (!text.empty()) return json_unescape(text, message_);
+        const std::string_view text = reply()[name].text();
+        if (!text.empty()) return text;
     }
-    return json_unescape(reply(), message_);
+    // An escape could hide a quoted secret from masking.
+    return reply_text().find('\\') == std::string_view::npos ? reply_text()
+                                                             : "a reply with no message";
 }
 
-bool Http::fail_with_reply(Exchange& exchange) {
+bool Http::fail_with_reply(Exchange& exchange) const {
     std::string_view text = message();
     // Some other server's page may quote the login, in an encoding that hides it from masking.
-    if (!json_member(request.view(), "password").empty() && json_member(reply(), "code").empty() &&
-        text.find("password") != text.npos) {
+    const bool is_login = request.view().find(R"("password":)") != text.npos;
+    if (is_login && !reply()["code"] && text.find("password") != text.npos) {
         text = "a reply that quotes the login";
     }
     return exchange.fail("%.*s (HTTP status %ld)", static_cast<int>(text.size()), text.data(),

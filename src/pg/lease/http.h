@@ -8,6 +8,7 @@
 
 #include "pg/lease/buffer.h"
 #include "pg/lease/driver.h"
+#include "pg/lease/json.h"
 
 namespace snowflake {
 
@@ -25,12 +26,13 @@ public:
 
     bool succeeded() const { return status_ == 200; }
     long status() const { return status_; }
-    std::string_view reply() const { return reply_.view(); }
+    Json reply() const { return document_.root(); }  // valid until the next post
+    std::string_view reply_text() const { return reply_.view(); }
     time_t reply_date() const { return reply_date_; }  // the store's clock; -1 if it gave none
 
-    // The store's own words for an error: a JSON message, or else the start of the reply.
-    std::string_view message();
-    bool fail_with_reply(Exchange& exchange);
+    // The store's own words for an error: a JSON message, or else the whole reply.
+    std::string_view message() const;
+    bool fail_with_reply(Exchange& exchange) const;
 
 private:
     bool transfer_until_done(Exchange& exchange);
@@ -44,10 +46,10 @@ private:
     bool lost_header_ = false;
     Buffer line_;
     Buffer reply_;
+    JsonDocument document_;
     long status_ = 0;
     time_t reply_date_ = -1;
     char curl_error_[CURL_ERROR_SIZE] = {};
-    char message_[2 * kMaxSecretBytes] = {};  // room for a quoted secret to be found whole
 };
 
 }  // namespace snowflake

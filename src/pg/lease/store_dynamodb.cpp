@@ -5,17 +5,17 @@
 // as a changed guard or incarnation.
 #include "pg/lease/driver.h"
 
-#ifndef SNOWFLAKE_WITHOUT_CURL
+#ifndef SNOWFLAKE_WITHOUT_HTTP
 #include <curl/curl.h>
 #endif
 
-#if !defined(SNOWFLAKE_WITHOUT_CURL) && LIBCURL_VERSION_NUM >= 0x074b00
+#if !defined(SNOWFLAKE_WITHOUT_HTTP) && LIBCURL_VERSION_NUM >= 0x074b00
 
+#include <algorithm>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
 
-#include "core/lease/json.h"
 #include "pg/base/clock.h"
 #include "pg/lease/aws_signing.h"
 
@@ -24,7 +24,6 @@ namespace {
 
 constinit Http http;
 constinit Buffer& request = http.request;
-constinit Buffer page_start;
 
 // As of the table's last description.
 constinit NodeName incarnation;
@@ -32,14 +31,14 @@ constinit RecordText described_guard;
 
 RecordText copy_of(std::string_view text) {
     RecordText copy;
-    copy.size = json_unescape(text, {copy.bytes, sizeof copy.bytes - 1}).size();
+    copy.size = text.copy(copy.bytes, sizeof copy.bytes - 1);
     return copy;
 }
 
 // Such as "ThrottlingException"; empty after a success.
 std::string_view error_type() {
     if (http.succeeded()) return {};
-    std::string_view type = json_string(http.reply(), "__type");
+    std::string_view type = http.reply()["__type"].text();
     type.remove_prefix(type.rfind('#') + 1);
     return type;
 }
@@ -96,14 +95,16 @@ bool post(Exchange& exchange, const char* operation) {
 }
 
 bool call(Exchange& exchange, const char* operation) {
-    return post(exchange, operation) && (http.succeeded() || fail_with_error(exchange));
+    if (!post(exchange, operation)) return false;
+    if (!http.succeeded()) return fail_with_error(exchange);
+    return http.reply() || exchange.fail("its reply cannot be read as JSON");
 }
 
 Buffer& begin_request(const Exchange& exchange) {
     return request.clear().add(R"({"TableName":)").add_string(exchange.url.path);
 }
 
-Buffer& add_key(const Exchange& exchange, const char* key) {
+Buffer& add_key(const Exchange& exchange, std::string_view key) {
     request.add(R"("namespace":{"S":)").add_string(exchange.url.lease_namespace);
     return request.add(R"(},"key":{"S":)").add_string(key).add("}");
 }
@@ -116,19 +117,19 @@ bool refuse_global_table(Exchange& exchange) {
 }
 
 // Leaves the record's text in `value`.
-bool take_item(Exchange& exchange, std::string_view item, RecordText& value) {
+bool take_item(Exchange& exchange, Json item, RecordText& value) {
     // The first kind of global table marks its items, and not always its description.
-    if (!json_member(item, "aws:rep:updateregion").empty()) return refuse_global_table(exchange);
-    value = copy_of(json_string(json_member(item, "value"), "S"));
-    return exchange.found_record(json_string(json_member(item, "key"), "S"), value.view());
+    if (item["aws:rep:updateregion"]) return refuse_global_table(exchange);
+    value = copy_of(item["value"]["S"].text());
+    return exchange.found_record(item["key"]["S"].text(), value.view());
 }
 
 bool read_item(Exchange& exchange, const char* key, RecordText& value) {
     begin_request(exchange).add(R"(,"ConsistentRead":true,"Key":{)");
     add_key(exchange, key).add("}}");
     if (!call(exchange, "GetItem")) return false;
-    const std::string_view item = json_member(http.reply(), "Item");
-    return item.empty() || take_item(exchange, item, value);
+    const Json item = http.reply()["Item"];
+    return !item || take_item(exchange, item, value);
 }
 
 bool write_item(Exchange& exchange, bool& stored) {
@@ -148,19 +149,29 @@ bool write_item(Exchange& exchange, bool& stored) {
     return stored || error_type() == "ConditionalCheckFailedException" || fail_with_error(exchange);
 }
 
+// Servers of every version must spell an incarnation alike, and cJSON keeps no number's spelling.
+std::string_view creation_time_as_written() {
+    constexpr std::string_view kName = R"("CreationDateTime")";
+    std::string_view text = http.reply_text();
+    const size_t at = text.find(kName);
+    if (at == text.npos) return {};
+    text.remove_prefix(
+        std::min(text.find_first_not_of(": \t\r\n", at + kName.size()), text.size()));
+    return {text.data(), std::min(text.find_first_of(",} \t\r\n"), text.size())};
+}
+
 // Every restore makes a new table, with a new ID. Some emulators give only the time.
 bool describe_table(Exchange& exchange, const RecordText& guard) {
     begin_request(exchange).add("}");
     if (!call(exchange, "DescribeTable")) return false;
-    const std::string_view table = json_member(http.reply(), "Table");
-    std::string_view replicas = json_member(table, "Replicas");
-    std::string_view name = json_string(table, "TableId");
-    if (name.empty()) name = json_member(table, "CreationDateTime");
-    if (json_string(table, "MultiRegionConsistency") == "STRONG") {
+    const Json table = http.reply()["Table"];
+    std::string_view name = table["TableId"].text();
+    if (name.empty()) name = creation_time_as_written();
+    if (table["MultiRegionConsistency"].text() == "STRONG") {
         // Its regions must agree on the name. Only an empty table can be given this mode, so it is
         // never a restored copy.
         name = "multi-region";
-    } else if (!json_take_element(replicas).empty()) {
+    } else if (table["Replicas"].first()) {
         return refuse_global_table(exchange);
     }
     incarnation = NodeName::of(name);
@@ -171,24 +182,25 @@ bool describe_table(Exchange& exchange, const RecordText& guard) {
 
 // The pages are not one snapshot. They need not be: a claim's condition checks its record again.
 bool scan(Exchange& exchange) {
-    page_start.clear();
-    do {  // the exchange's deadline bounds this
+    Json last_key;  // of the previous page
+    do {            // the exchange's deadline bounds this
         begin_request(exchange).add(R"(,"ConsistentRead":true,"KeyConditionExpression":"#n = :n")");
         request.add(R"(,"ExpressionAttributeNames":{"#n":"namespace"})");
         request.add(R"(,"ExpressionAttributeValues":{":n":{"S":)");
         request.add_string(exchange.url.lease_namespace).add("}}");
-        if (!page_start.view().empty())
-            request.add(R"(,"ExclusiveStartKey":)").add(page_start.view());
+        if (last_key) {
+            request.add(R"(,"ExclusiveStartKey":{)");
+            add_key(exchange, last_key.text()).add("}");
+        }
         request.add("}");
         if (!call(exchange, "Query")) return false;
-        std::string_view items = json_member(http.reply(), "Items");
-        if (items.empty()) return exchange.fail("its reply is not a query's");
-        for (auto item = json_take_element(items); !item.empty(); item = json_take_element(items)) {
+        const Json items = http.reply()["Items"];
+        if (!items.is_array()) return exchange.fail("its reply is not a query's");
+        for (Json item = items.first(); item; item = item.next()) {
             if (RecordText value; !take_item(exchange, item, value)) return false;
         }
-        if (page_start.clear().add(json_member(http.reply(), "LastEvaluatedKey")).broken())
-            return exchange.fail("out of memory");
-    } while (page_start.view().starts_with('{'));
+        last_key = http.reply()["LastEvaluatedKey"]["key"]["S"];
+    } while (last_key);
     return describe_table(exchange, {});
 }
 
@@ -239,12 +251,12 @@ void forget() {
 
 }  // namespace
 
-const StoreDriver kDynamoDriver{0, run, disconnect, forget, true, "libcurl"};
+const StoreDriver kDynamoDriver{0, run, disconnect, forget, true, "libcurl and cJSON"};
 
 }  // namespace snowflake
 
 #else
 
-const snowflake::StoreDriver snowflake::kDynamoDriver{.library = "libcurl 7.75"};
+const snowflake::StoreDriver snowflake::kDynamoDriver{.library = "libcurl 7.75 and cJSON"};
 
 #endif

@@ -4,14 +4,13 @@
 // etcd's own leases are not used. They delete the record, which the next holder must read.
 #include "pg/lease/driver.h"
 
-#ifndef SNOWFLAKE_WITHOUT_CURL
+#ifndef SNOWFLAKE_WITHOUT_HTTP
 
 #include <openssl/evp.h>
 
 #include <cstdio>
 #include <cstring>
 
-#include "core/lease/json.h"
 #include "core/lease/text.h"
 #include "pg/lease/http.h"
 
@@ -53,7 +52,7 @@ bool log_in(Exchange& exchange) {
     if (!says("authentication is not enabled")) {
         exchange.refused = says("authentication failed");
         if (!http.succeeded()) return http.fail_with_reply(exchange);
-        const std::string_view given = json_string(http.reply(), "token");
+        const std::string_view given = http.reply()["token"].text();
         if (given.empty() || given.size() >= sizeof token)
             return exchange.fail("it gave no usable token");
         std::snprintf(token, sizeof token, "%.*s", static_cast<int>(given.size()), given.data());
@@ -107,16 +106,15 @@ std::string_view decode_base64(std::string_view text, RecordText& out) {
     return {out.bytes, static_cast<size_t>(size - padding)};
 }
 
-bool read_range(Exchange& exchange, std::string_view range) {
+bool read_range(Exchange& exchange, Json range) {
     const Key prefix(exchange, "/", "");
-    std::string_view pairs = json_member(range, "kvs");
-    for (auto pair = json_take_element(pairs); !pair.empty(); pair = json_take_element(pairs)) {
+    for (Json pair = range["kvs"].first(); pair; pair = pair.next()) {
         RecordText key_bytes;
         RecordText value_bytes;
-        std::string_view key = decode_base64(json_string(pair, "key"), key_bytes);
+        std::string_view key = decode_base64(pair["key"].text(), key_bytes);
         if (!key.starts_with(prefix.text)) continue;
         key.remove_prefix(strlen(prefix.text));
-        if (!exchange.found_record(key, decode_base64(json_string(pair, "value"), value_bytes))) {
+        if (!exchange.found_record(key, decode_base64(pair["value"].text(), value_bytes))) {
             return false;
         }
     }
@@ -144,13 +142,13 @@ bool run(Exchange& exchange) {
     exchange.refused = says("permission denied") || says("database space exceeded");
     if (!http.succeeded()) return http.fail_with_reply(exchange);
 
-    std::string_view parts = json_member(http.reply(), "responses");
-    if (parts.empty()) return exchange.fail("its reply is not a transaction's");
-    const std::string_view header = json_member(http.reply(), "header");
-    exchange.found_incarnation(json_string(header, "cluster_id"));
-    exchange.found_revision(parse_decimal(json_string(header, "revision"), UINT64_MAX).value_or(0));
-    for (auto part = json_take_element(parts); !part.empty(); part = json_take_element(parts)) {
-        if (!read_range(exchange, json_member(part, "response_range"))) return false;
+    const Json parts = http.reply()["responses"];
+    if (!parts.is_array()) return exchange.fail("its reply is not a transaction's");
+    const Json header = http.reply()["header"];
+    exchange.found_incarnation(header["cluster_id"].text());
+    exchange.found_revision(parse_decimal(header["revision"].text(), UINT64_MAX).value_or(0));
+    for (Json part = parts.first(); part; part = part.next()) {
+        if (!read_range(exchange, part["response_range"])) return false;
     }
     return true;
 }
@@ -166,12 +164,12 @@ void forget() {
 
 }  // namespace
 
-const StoreDriver kEtcdDriver{2379, run, disconnect, forget, true, "libcurl"};
+const StoreDriver kEtcdDriver{2379, run, disconnect, forget, true, "libcurl and cJSON"};
 
 }  // namespace snowflake
 
 #else
 
-const snowflake::StoreDriver snowflake::kEtcdDriver{.library = "libcurl"};
+const snowflake::StoreDriver snowflake::kEtcdDriver{.library = "libcurl and cJSON"};
 
 #endif

@@ -41,9 +41,8 @@ const char* describe_holder(const LeaseRecord& record) {
         return "The store has a record for each that this version cannot read.";
     }
     NodeName name = record.name;
-    for (char& c : std::span(name.bytes, name.size)) c = c < ' ' || c > '~' ? '?' : c;
-    return psprintf(R"(Number %d is held by "%s" until %s.)", record.key, name.bytes,
-                    format_iso_time(record.until_ms).text);
+    return psprintf(R"(Number %d is held by "%s" until %s.)", record.key,
+                    make_printable(name.bytes), format_iso_time(record.until_ms).text);
 }
 
 class Worker {

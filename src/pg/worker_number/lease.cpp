@@ -130,9 +130,8 @@ LeaseRun load_runner() {
     PG_CATCH();
     {
         MemoryContextSwitchTo(context);
-        char* message = CopyErrorData()->message;
+        const char* message = make_printable(CopyErrorData()->message);
         FlushErrorState();
-        for (char* c = message; *c != '\0'; c++) *c = IS_HIGHBIT_SET(*c) ? '?' : *c;
         publish(LeaseTrouble::bad_library, psprintf("Loading failed: %s.", message));
     }
     PG_END_TRY();

@@ -1,9 +1,9 @@
 // snowflake_leases(): the store's records, read by the calling backend.
 #include "pg/base/clock.h"
+#include "pg/base/row.h"
 #include "pg/types/layout_type.h"
 #include "pg/worker_number/lease.h"
 #include "pg/worker_number/settings.h"
-#include "pg/base/row.h"
 
 namespace snowflake {
 namespace {
@@ -31,10 +31,7 @@ LeaseRecord* read_records(MemoryContext context) {
 
 // A name comes from another server's configuration file, in any encoding.
 const char* displayable(NodeName& name) {
-    if (!pg_verifymbstr(name.bytes, name.size, true)) {
-        for (char& c : name.bytes) c = IS_HIGHBIT_SET(c) ? '?' : c;
-    }
-    return name.bytes;
+    return pg_verifymbstr(name.bytes, name.size, true) ? name.bytes : make_printable(name.bytes);
 }
 
 const char* state_name(const LeaseRecord& record) {

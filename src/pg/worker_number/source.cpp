@@ -24,13 +24,6 @@ Problem no_worker_number() {
             "LOAD 'snowflake'; ALTER SYSTEM SET snowflake.worker_id = 1; SELECT pg_reload_conf();"};
 }
 
-// Text from outside the database may be in any encoding.
-const char* printable(const char* text) {
-    char* copy = pnstrdup(text, 255);
-    for (char* c = copy; *c != '\0'; c++) *c = IS_HIGHBIT_SET(*c) || *c < ' ' ? '?' : *c;
-    return copy;
-}
-
 Problem number_from_host_name(int32_t& number) {
     static char name[256];
     if (name[0] == '\0') (void)gethostname(name, sizeof name - 1);
@@ -38,7 +31,7 @@ Problem number_from_host_name(int32_t& number) {
     if (number != kUnset) return {};
     return {kNoNumberState, "the host name does not end in a worker number",
             psprintf(R"(snowflake.worker_source is "ordinal", and the host name is "%s".)",
-                     printable(name)),
+                     make_printable(pstrdup(name))),
             R"(Use a host name such as "db-3", or choose another source.)"};
 }
 
@@ -53,7 +46,7 @@ Problem number_from_environment(int32_t& number) {
             text == nullptr
                 ? R"(snowflake.worker_source is "env", and the variable is not set.)"
                 : psprintf(R"(snowflake.worker_source is "env", and the variable is "%s".)",
-                           printable(text)),
+                           make_printable(pnstrdup(text, 255))),
             "Set it to a whole number in the server's environment, and restart the server."};
 }
 

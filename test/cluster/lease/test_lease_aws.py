@@ -136,6 +136,13 @@ def test_a_global_table_is_refused_unless_it_is_strongly_consistent(fleet):
     wait_for_reason(server, "is a global table")
 
 
+def test_replies_are_read_without_rounding_a_number_or_cutting_a_key(fleet):
+    fleet.store.front.description = {"TableId": None, "CreationDateTime": 2 ** 64 + 1}
+    fleet.store.put("0\0x", "foreign", fleet.namespace)
+    assert wait_for_number(fleet.start(fleet.url(secret="secret"))) == 0
+    assert fleet.store.records(fleet.namespace)["guard"].endswith(f" {2 ** 64 + 1}")
+
+
 def test_a_skewed_clock_is_allowed_for_or_named(fleet):
     server = fleet.start(fleet.url(secret="secret"), clock=-3600)
     version = subprocess.check_output(["pkg-config", "--modversion", "libcurl"], text=True)

@@ -29,8 +29,10 @@ def staged(name):
 
 def test_the_lease_library_links_the_stores_clients_and_no_cpp_runtime():
     library = staged("snowflake_lease.so")
-    assert needed(library) >= {"pq", "hiredis", "curl", "zookeeper_st"}
+    assert needed(library) >= {"pq", "hiredis", "curl", "cjson", "zookeeper_st"}
     assert not re.findall(r" U (_Z\w+)", output("nm", "-Du", library))
+    for other in ("snowflake.so", "snowflake_migrate.so"):
+        assert not needed(staged(other)) & {"curl", "cjson"}
 
 
 @pytest.mark.slow
@@ -44,7 +46,7 @@ def test_a_build_without_the_optional_clients_says_what_is_missing(make_server, 
             "WITH_ZOOKEEPER=no", "PG_CONFIG=" + os.environ["PG_CONFIG"], f"DESTDIR={tmp_path}/root"]
     output(*make, "install-lease")
     library = next((tmp_path / "root").rglob("snowflake_lease.so"))
-    assert not needed(library) & {"hiredis", "curl", "zookeeper_st"}
+    assert not needed(library) & {"hiredis", "curl", "cjson", "zookeeper_st"}
 
     folder = server.dir / "lib"
     folder.mkdir(mode=0o755)
@@ -56,8 +58,8 @@ def test_a_build_without_the_optional_clients_says_what_is_missing(make_server, 
     shutil.copy(library, folder)
     server.reload({})
     wait_for_reason(server, "needs hiredis, and the extension was built without it")
-    for url, client in [("etcd://{}", "libcurl"), ("zookeeper://{}", "libzookeeper_st"),
-                        ("dynamodb://{}/table?region=none", "libcurl 7.75")]:
+    for url, client in [("etcd://{}", "libcurl and cJSON"), ("zookeeper://{}", "libzookeeper_st"),
+                        ("dynamodb://{}/table?region=none", "libcurl 7.75 and cJSON")]:
         server.reload({"snowflake.lease_url": url.format(f"127.0.0.1:{free_port()}")})
         wait_for_reason(server, f"needs {client}, and the extension was built without it")
     assert refusal_on(server).sqlstate == "55000"

@@ -17,7 +17,7 @@ jobs:
       - run: apt-get update && apt-get install -y bzip2 ca-certificates curl git make
       - uses: actions/checkout@v4
         with:
-          fetch-depth: 0  # the tests build release 0.1.0 from the history
+          fetch-depth: 0  # the tests build the releases from the history
       - run: git config --global --add safe.directory '*'
       - uses: mamba-org/setup-micromamba@v2
         with:

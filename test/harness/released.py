@@ -1,8 +1,8 @@
-"""The real build of release 0.1.0.
+"""The real builds of the releases.
 
-    server = make_server(bindir=released_bindir())   # its library, scripts and snowflake-migrate
+    server = make_server(bindir=released_bindir("0.2.0"))   # its library, scripts and command
     ...
-    install_current(server)                          # today's files; catalogs stay at 0.1.0
+    install_current(server)                                 # today's files; catalogs stay at 0.2.0
     server.psql("ALTER EXTENSION snowflake UPDATE")
 """
 
@@ -14,30 +14,38 @@ from unittest import SkipTest
 
 from .server import BINDIR, ROOT
 
+RELEASES = {"0.1.0": "183e32b", "0.2.0": "15ec8ef"}
 
-def _build():
-    result = subprocess.run([ROOT / "scripts/released-build"], stdout=subprocess.PIPE, text=True)
+
+def _build(release):
+    result = subprocess.run([ROOT / "scripts/released-build", RELEASES[release]],
+                            stdout=subprocess.PIPE, text=True)
     if result.returncode == 77:
-        raise SkipTest("needs the project's history, to build release 0.1.0")
+        raise SkipTest(f"needs the project's history, to build release {release}")
     result.check_returncode()
-    return result.stdout.strip()
+    return Path(result.stdout.strip())
 
 
-def released_bindir():
-    """The programs of a second copy of the server's installation, with 0.1.0 installed in it."""
+def released_source(release):
+    """The folder of a release's source tree."""
+    return _build(release) / "source"
+
+
+def released_bindir(release):
+    """The programs of another copy of the server's installation, with a release installed in it."""
     current = Path(os.environ["PG_STAGE"])
-    copy = current / "released"
+    copy = current / f"released-{release}"
     with open(f"{copy}.lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not copy.exists():
-            built = _build()
+            built = _build(release)
             subprocess.run([ROOT / "scripts/copy-postgres", copy], check=True)
-            subprocess.run(["cp", "-r", f"{built}/.", copy], check=True)
+            subprocess.run(["cp", "-r", f"{built}/installed/.", copy], check=True)
     return copy / BINDIR.relative_to(current)
 
 
 def install_current(server):
-    """Restarts a server of 0.1.0 with the current build's files, as a package upgrade would."""
+    """Restarts a release's server with the current build's files, as a package upgrade would."""
     server.stop()
     server.bindir = BINDIR
     return server.start()

@@ -12,8 +12,9 @@ GRANT SELECT, INSERT, UPDATE ON snowflake_lease_registry, snowflake_lease_incarn
 INCARNATION = "SELECT id FROM snowflake_lease_incarnation"
 
 
-def test_old_and_new_servers_lease_before_and_after_the_registrys_update(make_server):
-    registry = make_server(bindir=released_bindir())
+def test_old_and_new_servers_lease_before_and_after_the_registrys_update(make_server, release):
+    released = released_bindir(release)
+    registry = make_server(bindir=released)
     registry.psql(REGISTRY)
     url = f"postgresql:///postgres?host={registry.host}&user=leaser&trust=new"
 
@@ -22,12 +23,12 @@ def test_old_and_new_servers_lease_before_and_after_the_registrys_update(make_se
         server.psql("CREATE EXTENSION snowflake")
         return server, wait_for_number(server)
 
-    (old, old_number), (new, new_number) = start(released_bindir()), start(BINDIR)
+    (old, old_number), (new, new_number) = start(released), start(BINDIR)
     incarnation = registry.value(INCARNATION)
     with Drawing(old) as from_old, Drawing(new) as from_new:
         install_current(registry).psql("ALTER EXTENSION snowflake UPDATE")
         assert registry.value(INCARNATION) == incarnation
-        _, late_number = start(released_bindir())
+        _, late_number = start(released)
         from_old.wait_for_more()
         from_new.wait_for_more()
     assert_never_shared(from_old.ids, from_new.ids)

@@ -1,4 +1,4 @@
-"""Servers and registries of 0.1.0 beside today's, as in a rolling upgrade."""
+"""Servers and registries of a release beside today's, as in a rolling upgrade."""
 
 import pytest
 
@@ -9,10 +9,11 @@ from harness.stores import EtcdStore, PostgresStore, RedisStore, lease_settings
 pytestmark = pytest.mark.slow
 
 
-@pytest.mark.parametrize("make_store", [
-    RedisStore, EtcdStore, PostgresStore, lambda: PostgresStore(bindir=released_bindir())],
-    ids=["redis", "etcd", "registry", "released registry"])
-def test_both_versions_share_a_store_without_a_wait(make_server, make_store):
+@pytest.mark.parametrize("kind", ["redis", "etcd", "registry", "released registry"])
+def test_both_versions_share_a_store_without_a_wait(make_server, release, kind):
+    released = released_bindir(release)
+    make_store = {"redis": RedisStore, "etcd": EtcdStore, "registry": PostgresStore,
+                  "released registry": lambda: PostgresStore(bindir=released)}[kind]
     with make_store() as store:
         def start(bindir):
             server = make_server(lease_settings(store.url(trust="new"), "10min", lease_range="0"),
@@ -20,10 +21,10 @@ def test_both_versions_share_a_store_without_a_wait(make_server, make_store):
             server.psql("CREATE EXTENSION snowflake")
             return server
 
-        holder = start(released_bindir())
+        holder = start(released)
         assert wait_for_number(holder) == 0
         guard = store.records()["guard"]
-        for bindir in [BINDIR, released_bindir()]:
+        for bindir in [BINDIR, released]:
             heir = start(bindir)
             wait_for_reason(heir, "is taken")
             last = holder.value("SELECT snowflake_nextval()")

@@ -1,4 +1,4 @@
-"""The foreign tables that bear the names of 0.1.0's tables, and the dumps that fill them."""
+"""The foreign tables that bear the names of 0.1.0's tables, and the releases' dumps."""
 
 import pytest
 
@@ -60,10 +60,10 @@ def test_another_table_on_our_server_is_refused(db):
 
 
 @pytest.fixture(scope="module")
-def dump(tmp_path_factory):
-    """A dump by 0.1.0, whose clock was an hour ahead."""
+def dump(release, tmp_path_factory):
+    """A dump by a release, whose clock was an hour ahead."""
     file = tmp_path_factory.mktemp("dump") / "released.dump"
-    with Server(bindir=released_bindir(), clock=3600) as old:
+    with Server(bindir=released_bindir(release), clock=3600) as old:
         old.psql("""
             CREATE EXTENSION snowflake;
             CREATE TABLE item (id bigint PRIMARY KEY DEFAULT snowflake_nextval());
@@ -93,9 +93,9 @@ def test_the_databases_owner_restores_a_released_dump(server, db, role, dump):
     assert one(db, CARRIED)
 
 
-def test_a_released_dump_restores_into_its_own_version_and_updates(server, dump):
+def test_a_released_dump_restores_into_its_own_version_and_updates(server, release, dump):
     name = server.create_database(extension=False)
-    server.psql("CREATE EXTENSION snowflake VERSION '0.1.0'", name)
+    server.psql(f"CREATE EXTENSION snowflake VERSION '{release}'", name)
     server.run("pg_restore", "--exit-on-error", "-d", name, dump)
     server.psql("ALTER EXTENSION snowflake UPDATE", name)
     copy = server.create_database(extension=False)

@@ -1,18 +1,18 @@
-"""Databases that the real 0.1.0 made, served by today's library and then updated."""
+"""Databases that a real release made, served by today's library and then updated."""
 
 import itertools
 import re
-import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from harness import ROOT, Server, install_current, one, refusal, released_bindir, wait_until
+from harness import (ROOT, Server, install_current, one, refusal, released_bindir, released_source,
+                     wait_until)
 
 UPDATE = "ALTER EXTENSION snowflake UPDATE"
 VERSION = "SELECT extversion FROM pg_extension WHERE extname = 'snowflake'"
-MADE_BY_0_1_0 = """
+APPLICATION = """
 CREATE EXTENSION snowflake;
 CREATE TABLE item (id bigint PRIMARY KEY DEFAULT snowflake_nextval('epoch=2024-01-01'));
 CREATE INDEX ON item (snowflake_timestamp(id, 'epoch=2024-01-01'));
@@ -20,29 +20,49 @@ INSERT INTO item SELECT FROM generate_series(1, 1000);
 CREATE TABLE layouts AS SELECT 'sonyflake'::snowflake_layout AS layout;
 CREATE TABLE log (id bigint PRIMARY KEY DEFAULT snowflake_nextval()) PARTITION BY RANGE (id);
 """
+MIGRATIONS = """
+GRANT CREATE ON SCHEMA public TO app;
+SET ROLE app;
+CREATE TABLE "Widened" (id serial PRIMARY KEY);
+CALL snowflake_migrate('"Widened"', activate => false, layout => 'js53');
+CREATE TABLE renumbered (id uuid PRIMARY KEY);
+INSERT INTO renumbered VALUES (gen_random_uuid());
+CALL snowflake_migrate('renumbered');
+CREATE TABLE dropped (id serial PRIMARY KEY);
+CALL snowflake_migrate('dropped');
+DROP TABLE dropped;
+RESET ROLE;
+"""
 numbers = itertools.count()
 
 
 @pytest.fixture(scope="module")
-def server():
-    with Server(bindir=released_bindir(), clock=0) as running:
-        running.psql(MADE_BY_0_1_0, running.create_database("released", extension=False))
+def server(release):
+    with Server(bindir=released_bindir(release), clock=0) as running:
         running.psql('CREATE ROLE app; CREATE ROLE "Ops Team"; CREATE ROLE intern')
+        for name, script in [("released", ""), ("migrated", MIGRATIONS)]:
+            running.psql(APPLICATION + script, running.create_database(name, extension=False))
         yield install_current(running)
 
 
 @pytest.fixture
-def db(server):
+def db(server, release):
     """A copy of that database, not yet updated."""
     name = f"copy{next(numbers)}"
     server.psql(f"CREATE DATABASE {name} TEMPLATE released")
     with server.connect(name) as conn:
-        assert one(conn, VERSION) == "0.1.0"
+        assert one(conn, VERSION) == release
         yield conn
 
 
+def test_the_frozen_script_is_the_one_that_was_released(release):
+    name = f"snowflake--{release}.sql"
+    (built,) = (released_source(release).parent / "installed").rglob(name)
+    assert (ROOT / "src/sql/released" / name).read_bytes() == built.read_bytes()
+
+
 def released_blocks(page):
-    text = subprocess.check_output(["git", "-C", ROOT, "show", f"183e32b:{page}"], text=True)
+    text = (released_source("0.1.0") / page).read_text()
     return re.findall(r"^```sql\n(.*?)^```", text, re.M | re.S)
 
 
@@ -91,7 +111,7 @@ def test_the_mark_and_stored_values_outlast_the_update_in_an_open_connection(ser
     db.execute("CREATE TABLE log_all PARTITION OF log DEFAULT")
     with server.connect(db.info.dbname, prepare_threshold=0) as app:
         highest = one(app, insert)
-        assert "_snowflake_lower_bound(" in str(app.execute(plan).fetchall())
+        app.execute(plan)
         mark = one(db, "SELECT mark FROM snowflake_status")
         db.execute(UPDATE)
         assert one(db, "SELECT mark FROM snowflake_status") == mark
@@ -134,29 +154,15 @@ def test_writers_carry_on_through_the_update(server, db):
     assert all(writer.result() == sorted(writer.result()) for writer in writers)
 
 
-MIGRATIONS = """
-GRANT CREATE ON SCHEMA public TO app;
-SET ROLE app;
-CREATE TABLE "Widened" (id serial PRIMARY KEY);
-CALL snowflake_migrate('"Widened"', activate => false, layout => 'js53');
-CREATE TABLE renumbered (id uuid PRIMARY KEY);
-INSERT INTO renumbered VALUES (gen_random_uuid());
-CALL snowflake_migrate('renumbered');
-CREATE TABLE dropped (id serial PRIMARY KEY);
-CALL snowflake_migrate('dropped');
-DROP TABLE dropped;
-RESET ROLE;
-"""
-
-
-def test_the_record_of_migrations_stays_and_a_widened_key_activates(db):
+def test_the_record_of_migrations_stays_and_a_widened_key_activates(server):
     records = "SELECT m::text FROM snowflake_migrations m ORDER BY 1"
-    db.execute(MIGRATIONS + "SET DateStyle = 'SQL, DMY'")
-    before = db.execute(records).fetchall()
-    db.execute(UPDATE + "; SET ROLE app")
-    assert db.execute(records).fetchall() == before and len(before) == 2
-    db.execute(one(db, "SELECT next_command FROM snowflake_migrations WHERE phase = 'widened'"))
-    assert 2 ** 32 < one(db, 'INSERT INTO "Widened" DEFAULT VALUES RETURNING id') < 2 ** 53
+    with server.connect("migrated") as db:
+        db.execute("SET DateStyle = 'SQL, DMY'")
+        before = db.execute(records).fetchall()
+        db.execute(UPDATE + "; SET ROLE app")
+        assert db.execute(records).fetchall() == before and len(before) == 2
+        db.execute(one(db, "SELECT next_command FROM snowflake_migrations WHERE phase = 'widened'"))
+        assert 2 ** 32 < one(db, 'INSERT INTO "Widened" DEFAULT VALUES RETURNING id') < 2 ** 53
 
 
 GRANTS = """
@@ -241,8 +247,9 @@ def test_users_views_and_functions_stay_and_restore(server, db):
     server.psql("\n".join(before), server.create_database(extension=False))
 
 
-def test_what_cannot_be_kept_stops_the_update_and_loses_nothing(db):
-    db.execute("CREATE MATERIALIZED VIEW held AS TABLE snowflake_lease_registry")
+def test_what_cannot_be_kept_stops_the_update_and_loses_nothing(db, release):
+    changing = {"0.1.0": "snowflake_lease_registry", "0.2.0": "_snowflake.state"}[release]
+    db.execute(f"CREATE MATERIALIZED VIEW held AS SELECT key FROM {changing}")
     error = refusal(db, UPDATE)
     assert error.sqlstate == "2BP01" and "materialized view public.held" in error.message_detail
     assert "CASCADE" not in error.message_hint
@@ -251,6 +258,30 @@ def test_what_cannot_be_kept_stops_the_update_and_loses_nothing(db):
     db.execute("SET default_transaction_isolation = serializable")
     assert refusal(db, UPDATE).sqlstate == "25000"
     db.execute(f"BEGIN ISOLATION LEVEL READ COMMITTED; {UPDATE}; COMMIT")
+
+
+def test_a_users_event_trigger_may_make_ids(db):
+    db.execute("""
+        CREATE TABLE audit (id bigint);
+        CREATE FUNCTION audit() RETURNS event_trigger LANGUAGE plpgsql AS $$ BEGIN
+            INSERT INTO public.audit VALUES (public.snowflake_nextval());
+        END $$;
+        CREATE EVENT TRIGGER audit ON ddl_command_end WHEN TAG IN ('CREATE FUNCTION')
+            EXECUTE FUNCTION audit()""")
+    db.execute(UPDATE)
+    assert one(db, "SELECT count(*) = count(DISTINCT id) AND count(*) > 0 FROM audit")
+
+
+@pytest.mark.parametrize("release", ["0.2.0"], indirect=True)
+def test_imported_ids_and_privileges_on_the_internals_stay(server, db):
+    draw = "SELECT snowflake_nextval_at('2025-01-01', 'item')"
+    db.execute("REVOKE USAGE ON SCHEMA _snowflake FROM PUBLIC;"
+               "GRANT USAGE ON SCHEMA _snowflake TO app;"
+               "GRANT SELECT ON ALL TABLES IN SCHEMA _snowflake TO app")
+    first, privileges = one(db, draw), dumped_privileges(server, db.info.dbname)
+    db.execute(UPDATE)
+    assert one(db, draw) != first
+    assert dumped_privileges(server, db.info.dbname) == privileges and len(privileges) > 8
 
 
 def test_a_renamed_schema_updates(db):

@@ -1,4 +1,4 @@
-"""The order of updates that docs/updating.md gives for a publication of all tables."""
+"""The order of updates that CHANGELOG.md gives for a publication of all tables."""
 
 import pytest
 
@@ -9,8 +9,9 @@ SCHEMA = "CREATE EXTENSION snowflake; CREATE TABLE item (id bigint PRIMARY KEY);
 
 @pytest.mark.slow
 def test_a_subscriber_waits_for_its_own_update_and_loses_nothing(make_server):
-    publisher = make_server({"wal_level": "logical"}, bindir=released_bindir())
-    subscriber = make_server({"wal_retrieve_retry_interval": "100ms"}, bindir=released_bindir())
+    released = released_bindir("0.1.0")
+    publisher = make_server({"wal_level": "logical"}, bindir=released)
+    subscriber = make_server({"wal_retrieve_retry_interval": "100ms"}, bindir=released)
     publisher.psql(SCHEMA + "CREATE PUBLICATION everything FOR ALL TABLES")
     subscriber.psql(SCHEMA + f"""CREATE SUBSCRIPTION everything
         CONNECTION 'host={publisher.host} user=postgres dbname=postgres' PUBLICATION everything""")

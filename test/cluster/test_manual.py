@@ -7,7 +7,7 @@ from doc_page import blocks
 
 from harness import ROOT
 
-PAGES = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("src/**/README.md")]
+PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("src/**/README.md")]
 
 
 def test_the_layout_examples(server, db):

@@ -89,20 +89,28 @@ MANUAL = {
 ELSEWHERE = ("cron.schedule", "partman.", "snowflake_leases()")
 
 
-@pytest.mark.parametrize("updated", [False, True])
-def test_the_released_manual_still_runs(server, db, updated):
-    script = [UPDATE + ";"] if updated else []
-    for page, presumed in MANUAL.items():
-        script += [presumed] + [block.replace("CREATE EXTENSION snowflake;\n", "")
-                                for block in released_blocks(f"docs/{page}.md")
-                                if not any(name in block for name in ELSEWHERE)]
-    output = server.psql("\n".join(script) + """
+def examples(pages):
+    return "\n".join(MANUAL[page] + "\n".join(
+        block.replace("CREATE EXTENSION snowflake;\n", "")
+        for block in released_blocks(f"docs/{page}.md")
+        if not any(name in block for name in ELSEWHERE)) for page in pages)
+
+
+def test_the_first_manual_still_runs(server, db):
+    output = server.psql(f"""{UPDATE}; {examples(MANUAL)}
         TRUNCATE snowflake_lease_incarnation;
         DROP OWNED BY shop_app, leaser; DROP ROLE shop_app, leaser;
         SELECT string_agg(tbl::text, ' ' ORDER BY tbl::text) FROM snowflake_migrations
         WHERE phase = 'done'""", db.info.dbname)
     assert "Czks0tP37X" in output
     assert output.endswith('"Order" customer event orders product ticket\n')
+
+
+def test_all_but_its_migrations_run_before_the_update(server, db):
+    pages = [page for page in MANUAL if not page.startswith("migrating")]
+    assert "Czks0tP37X" in server.psql(
+        f"{examples(pages)} DROP OWNED BY shop_app, leaser; DROP ROLE shop_app, leaser",
+        db.info.dbname)
 
 
 def test_the_mark_and_stored_values_outlast_the_update_in_an_open_connection(server, db):

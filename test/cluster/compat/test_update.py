@@ -229,6 +229,7 @@ CREATE VIEW health AS SELECT s.*, (SELECT count(*) FROM snowflake_backends) AS b
                              (SELECT count(m.layout) FROM snowflake_migrations m)
                       FROM snowflake_status s;
 CREATE MATERIALIZED VIEW last_health AS SELECT ready FROM snowflake_status;
+CREATE MATERIALIZED VIEW parts AS SELECT count(*) FROM snowflake_partitions('log');
 CREATE VIEW leases WITH (security_barrier) AS SELECT key FROM snowflake_lease_registry;
 CREATE VIEW plan AS SELECT * FROM snowflake_migration_plan('layouts');
 CREATE VIEW extend AS SELECT snowflake_create_partitions('log', '1 day', now(), now() + '1 hour');

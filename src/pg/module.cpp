@@ -1,5 +1,6 @@
 // What happens when a process loads the library, at start-up or on first use.
 #include "pg/base/compat.h"
+#include "pg/base/extension.h"
 #include "pg/base/watched_setting.h"
 #include "pg/generator/generate.h"
 #include "pg/generator/settings.h"
@@ -22,3 +23,12 @@ PGDLLEXPORT void _PG_init() {
     snowflake::recover_dropped_settings();
 }
 }
+
+// The migrations of 0.1.0 called these.
+RETIRED_FUNCTION(snowflake_fill_view)
+RETIRED_FUNCTION(snowflake_hold_lock)
+RETIRED_FUNCTION(snowflake_release_claim)
+RETIRED_FUNCTION(snowflake_run_unseen)
+RETIRED_FUNCTION(snowflake_try_claim)
+RETIRED_FUNCTION(snowflake_try_upgrade_lock)
+RETIRED_FUNCTION(snowflake_validate_unseen)

@@ -23,14 +23,6 @@ Oid find_function(Oid schema, const char* name, std::initializer_list<Oid> argum
                            PointerGetDatum(types), ObjectIdGetDatum(schema));
 }
 
-Oid find_internal(const char* name, std::initializer_list<Oid> argument_types) {
-    const Oid function = find_internal_object(name, [&](QualifiedName place) {
-        return find_function(place.schema, place.name, argument_types);
-    });
-    // Beside a 0.1.0 catalog, anyone may have made a function with the name of a later one.
-    return OidIsValid(getExtensionOfObject(ProcedureRelationId, function)) ? function : InvalidOid;
-}
-
 Catalog read_catalog() {
     const Oid schema = extension_schema();
     Catalog found{schema};
@@ -42,6 +34,9 @@ Catalog read_catalog() {
     found.nextval[0] = find_function(schema, "snowflake_nextval", {});
     found.nextval[1] = find_function(schema, "snowflake_nextval", {layout});
     found.nextval[2] = find_function(schema, "snowflake_nextval", {layout, INT4OID});
+    // Until the update from 0.1.0, the planner knows no other call, and so leaves them all alone.
+    const Oid internal = internal_schema();
+    if (!OidIsValid(internal)) return found;
     found.timestamp[0] = find_function(schema, "snowflake_timestamp", {INT8OID});
     found.timestamp[1] = find_function(schema, "snowflake_timestamp", {INT8OID, layout});
     found.min_id[0] = find_function(schema, "snowflake_min_id", {TIMESTAMPTZOID});
@@ -57,14 +52,14 @@ Catalog read_catalog() {
     found.nextvals = find_function(schema, "snowflake_nextvals", {INT8OID, layout});
     for (int i = 0; i < kTimeTypeCount; ++i) {
         const auto arguments = {kTimeTypes[i], Oid{BOOLOID}, layout};
-        found.lower_bound[i] = find_internal("lower_bound", arguments);
-        found.upper_bound[i] = find_internal("upper_bound", arguments);
+        found.lower_bound[i] = find_function(internal, "lower_bound", arguments);
+        found.upper_bound[i] = find_function(internal, "upper_bound", arguments);
     }
-    found.first_id = find_internal("first_id", {layout, TEXTOID, ANYOID});
-    found.last_id = find_internal("last_id", {layout, TEXTOID, ANYOID});
-    found.is_exact = find_internal("is_exact", {layout, TEXTOID, ANYOID});
-    found.recheck = find_internal("recheck", {BOOLOID});
-    found.member_filter = find_internal("member_filter", {BOOLOID, INTERNALOID});
+    found.first_id = find_function(internal, "first_id", {layout, TEXTOID, ANYOID});
+    found.last_id = find_function(internal, "last_id", {layout, TEXTOID, ANYOID});
+    found.is_exact = find_function(internal, "is_exact", {layout, TEXTOID, ANYOID});
+    found.recheck = find_function(internal, "recheck", {BOOLOID});
+    found.member_filter = find_function(internal, "member_filter", {BOOLOID, INTERNALOID});
     found.time_family = lookup_type_cache(TIMESTAMPTZOID, TYPECACHE_BTREE_OPFAMILY)->btree_opf;
     return found;
 }

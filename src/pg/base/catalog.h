@@ -9,7 +9,7 @@ namespace snowflake {
 inline constexpr Oid kTimeTypes[] = {TIMESTAMPTZOID, TIMESTAMPOID, DATEOID};
 inline constexpr int kTimeTypeCount = lengthof(kTimeTypes);
 
-// A function that the installed version of the extension lacks is InvalidOid.
+// A function that is not found is InvalidOid.
 struct Catalog {
     Oid schema;
     Oid layout_type;

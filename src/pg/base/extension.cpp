@@ -1,5 +1,7 @@
 #include "pg/base/extension.h"
 
+#include "pg/base/problem.h"
+
 namespace snowflake {
 
 namespace {
@@ -18,7 +20,7 @@ Form read_row(Oid catalog, Oid index, AttrNumber name_column, const char* name) 
 }
 
 // The cache says that it is absent for a moment after an update has committed.
-Oid internal_schema() {
+Oid schema_of_internal_name() {
     const Oid cached = get_namespace_oid("_snowflake", true);
     if (cached != InvalidOid) return cached;
     InvalidateCatalogSnapshot();
@@ -35,15 +37,22 @@ Oid extension_schema() {
     return row ? row->extnamespace : InvalidOid;
 }
 
-QualifiedName internal_object(const char* name) {
+Oid internal_schema() {
     // Beside a 0.1.0 catalog anyone may have made a schema of this name, so it must be a member.
-    const Oid schema = internal_schema();
-    if (schema != InvalidOid) {
-        const Oid owner = getExtensionOfObject(NamespaceRelationId, schema);
-        if (owner != InvalidOid && owner == get_extension_oid("snowflake", true))
-            return {schema, name};
-    }
-    return {extension_schema(), psprintf("_snowflake_%s", name)};
+    const Oid schema = schema_of_internal_name();
+    return is_in_extension(NamespaceRelationId, schema) ? schema : InvalidOid;
+}
+
+bool is_in_extension(Oid catalog, Oid object) {
+    const Oid owner = getExtensionOfObject(catalog, object);
+    return owner != InvalidOid && owner == get_extension_oid("snowflake", true);
+}
+
+void ask_for_update() {
+    report({ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
+            R"(extension "snowflake" must be updated for this)",
+            "This database has the routines of an earlier release than the installed library.",
+            "As a superuser, run ALTER EXTENSION snowflake UPDATE in this database."});
 }
 
 }  // namespace snowflake

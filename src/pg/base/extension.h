@@ -8,21 +8,19 @@ namespace snowflake {
 // The schema of the public routines, or InvalidOid if the extension is not installed.
 Oid extension_schema();
 
-struct QualifiedName {
-    Oid schema;
-    const char* name;
-};
+// The schema _snowflake, or InvalidOid if the extension has none, as before the update from 0.1.0.
+Oid internal_schema();
 
-// The place of the internal object _snowflake.`name`. A catalog that is still at 0.1.0 has it in
-// the extension's schema, as _snowflake_`name`.
-QualifiedName internal_object(const char* name);
+// `catalog` is the one that lists the object, such as RelationRelationId.
+bool is_in_extension(Oid catalog, Oid object);
 
-// What `look_up` finds at that place. An update that commits meanwhile moves the object, so a miss
-// is tried again.
-template <typename LookUp>
-Oid find_internal_object(const char* name, LookUp look_up) {
-    const Oid found = look_up(internal_object(name));
-    return found != InvalidOid ? found : look_up(internal_object(name));
-}
+[[noreturn]] void ask_for_update();
 
 }  // namespace snowflake
+
+// A function that only a released script declares. Its name must stay in the library that the
+// script gives, or pg_upgrade would fail on a database that has not been updated.
+#define RETIRED_FUNCTION(name)       \
+    SNOWFLAKE_FUNCTION(name) {       \
+        snowflake::ask_for_update(); \
+    }

@@ -39,11 +39,12 @@ bool is_adopted(Oid sequence) {
 Oid look_up_sequence() {
     const Oid named = get_relname_relid("mark", get_namespace_oid("_snowflake", true));
     if (named != InvalidOid && is_adopted(named)) return named;
-    const Oid sequence = find_internal_object(
-        "mark", [](QualifiedName place) { return get_relname_relid(place.name, place.schema); });
-    const Oid owner = getExtensionOfObject(RelationRelationId, sequence);
-    return owner != InvalidOid && owner == get_extension_oid("snowflake", true) ? sequence
-                                                                                : InvalidOid;
+    // Until the update from 0.1.0 it has another place. An update that commits meanwhile moves it
+    // from there, so that place is read first.
+    const Oid former = get_relname_relid("_snowflake_mark", extension_schema());
+    const Oid schema = internal_schema();
+    const Oid sequence = schema != InvalidOid ? get_relname_relid("mark", schema) : former;
+    return is_in_extension(RelationRelationId, sequence) ? sequence : InvalidOid;
 }
 
 void log_raise(int64_t from_ms, int64_t to_ms) {

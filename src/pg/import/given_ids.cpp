@@ -14,11 +14,6 @@ constexpr int64_t kProbesPerPageRead = 1;
 
 enum Column : AttrNumber { kTable = 1, kKey, kLane, kUpTo, kIds, kColumnCount = kIds };
 
-Oid record_object(const char* name) {
-    const QualifiedName place = internal_object(name);
-    return get_relname_relid(place.name, place.schema);
-}
-
 // _snowflake.given_ids and its index. Rows are read as they are now, at any isolation level.
 class Record {
 public:
@@ -28,8 +23,9 @@ public:
         relation = table != InvalidOid ? try_table_open(table, RowExclusiveLock) : nullptr;
         if (relation == nullptr || !list_member_oid(RelationGetIndexList(relation), index)) {
             if (relation != nullptr) table_close(relation, NoLock);
-            table = record_object("given_ids");
-            index = record_object("given_ids_pkey");
+            const Oid schema = internal_schema();
+            table = get_relname_relid("given_ids", schema);
+            index = get_relname_relid("given_ids_pkey", schema);
             if (table == InvalidOid || index == InvalidOid) {
                 report({ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
                         "snowflake's record of imported IDs is missing",
@@ -171,7 +167,8 @@ bool is_recorded(Oid table, AttrNumber column, int lane, int64_t id) {
 }
 
 void clear_restored_ids() {
-    Relation table = try_table_open(record_object("restored_ids"), RowExclusiveLock);
+    Relation table =
+        try_table_open(get_relname_relid("restored_ids", internal_schema()), RowExclusiveLock);
     if (table == nullptr) return;
     CommandCounterIncrement();
     SysScanDesc rows = systable_beginscan(table, InvalidOid, false, SnapshotSelf, 0, nullptr);

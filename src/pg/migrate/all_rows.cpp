@@ -9,7 +9,6 @@
 // privileges are checked, with users' functions guarded. A write, which evaluates checks and index
 // expressions, then runs wholly as the owner of its target.
 #include "pg/migrate/all_rows.h"
-#include "pg/base/extension.h"
 
 namespace {
 
@@ -121,13 +120,6 @@ void run_write(QueryDesc* run, Oid owner) {
     });
 }
 
-// A catalog that is still at 0.1.0 adds to a map with the caller's rights, which a child table's
-// owner may lack.
-Oid writer_among(const List* owners) {
-    const bool is_updated = snowflake::internal_object("").schema != snowflake::extension_schema();
-    return is_updated || list_length(owners) == 1 ? linitial_oid(owners) : GetUserId();
-}
-
 // Gives a SELECT's rows, or else one row with the number of rows written.
 void describe_result(const QueryDesc* run, ReturnSetInfo* result) {
     MemoryContext caller = MemoryContextSwitchTo(result->econtext->ecxt_per_query_memory);
@@ -171,7 +163,7 @@ void run_query(Query* query, const char* sql, const List* owners, ReturnSetInfo*
     if (run->operation == CMD_SELECT)
         snowflake::run_to_end(run);
     else
-        run_write(run, writer_among(owners));
+        run_write(run, linitial_oid(owners));
     describe_result(run, result);
     ExecutorFinish(run);
     ExecutorEnd(run);
@@ -200,7 +192,6 @@ snowflake::OwnQuery snowflake::prepare_on_all_rows(const char* sql, Oid argument
     return {query, relations};
 }
 
-// The names of these two are those that 0.1.0's catalog asks for.
 SNOWFLAKE_FUNCTION(snowflake_run_unseen) {
     const char* sql = text_to_cstring(PG_GETARG_TEXT_PP(0));
     auto* result = reinterpret_cast<ReturnSetInfo*>(fcinfo->resultinfo);

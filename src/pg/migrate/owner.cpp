@@ -1,5 +1,7 @@
 #include "pg/migrate/owner.h"
+
 #include "pg/base/extension.h"
+#include "pg/migrate/scanner.h"
 
 namespace snowflake {
 namespace {
@@ -122,33 +124,25 @@ Oid find_type(const char* schema, const char* name) {
 // server prints each such constant as 'text'::type, and no hook sees the built-in functions in a
 // check.
 bool has_checked_literal(const char* sql) {
-    constexpr int kName = 258, kString = 261, kCast = 268;  // fixed by parser/scanner.h
-    auto* keywords = static_cast<uint16*>(palloc(sizeof(uint16) * ScanKeywords.num_keywords));
-    for (int i = 0; i < ScanKeywords.num_keywords; i++) keywords[i] = kName;
-    core_yy_extra_type extra;
-    core_yyscan_t scanner = scanner_init(sql, &extra, &ScanKeywords, keywords);
-    extra.escape_string_warning = false;
-    core_YYSTYPE value;
-    int location = 0;
+    Scanner scanner(sql);
     int token = 0;
-    const auto advance = [&] { return token = core_yylex(&value, &location, scanner); };
+    const auto advance = [&] { return token = scanner.next(); };
     bool found = false;
     for (advance(); token != 0 && !found;) {
-        const bool is_string = token == kString;
-        if (advance() != kCast || !is_string || advance() != kName) continue;
+        const bool is_string = token == Scanner::kString;
+        if (advance() != Scanner::kCast || !is_string || advance() != Scanner::kName) continue;
         const char* schema = nullptr;
-        const char* name = value.keyword;
+        const char* name = scanner.name();
         while (advance() == '.') {
-            if (advance() != kName) break;
+            if (advance() != Scanner::kName) break;
             schema = name;
-            name = value.keyword;
+            name = scanner.name();
         }
         const Oid type = find_type(schema, name);
         if (type == InvalidOid) continue;
         found = has_domain_inside(type) || (token == '[' && get_typtype(type) == TYPTYPE_DOMAIN);
     }
-    scanner_finish(scanner);
-    pfree(keywords);
+    scanner.finish();
     return found;
 }
 
@@ -183,7 +177,7 @@ void run_guarded(List* owners, Action action) {
     if (others == NIL) return action.run(action.state);
     for (int i = 0; i < list_length(others); i++) require_rights_of(list_nth_oid(others, i));
     install_hooks();
-    Guard ours{others, GetUserId(), internal_object("").schema};
+    Guard ours{others, GetUserId(), internal_schema()};
     Guard* const outer = guard;
     const int level = NewGUCNestLevel();
     guard = &ours;

@@ -12,11 +12,10 @@ void plan_as_empty(PlannerInfo*, RelOptInfo* table, Oid) {
 
 // Goes straight to the cache, and checks no privilege: the one to insert has been checked.
 Oid find_receiver(Relation table) {
-    const QualifiedName place = internal_object("receive");
     const Oid receiver =
-        GetSysCacheOid3(PROCNAMEARGSNSP, Anum_pg_proc_oid, CStringGetDatum(place.name),
+        GetSysCacheOid3(PROCNAMEARGSNSP, Anum_pg_proc_oid, CStringGetDatum("receive"),
                         PointerGetDatum(buildoidvector(&table->rd_rel->reltype, 1)),
-                        ObjectIdGetDatum(place.schema));
+                        ObjectIdGetDatum(internal_schema()));
     if (receiver == InvalidOid) {
         ereport(ERROR, errcode(ERRCODE_WRONG_OBJECT_TYPE),
                 errmsg("cannot insert into foreign table \"%s\"", RelationGetRelationName(table)),

@@ -113,6 +113,21 @@ def test_all_but_its_migrations_run_before_the_update(server, db):
         db.info.dbname)
 
 
+def test_the_first_catalog_filters_as_written_and_asks_for_the_update_to_migrate(server):
+    with server.connect(server.create_database(extension=False)) as db:
+        db.execute(APPLICATION.replace("snowflake;", "snowflake VERSION '0.1.0';"))
+        db.execute("CREATE TABLE log_all PARTITION OF log DEFAULT; INSERT INTO log DEFAULT VALUES;"
+                   "CREATE TABLE old (id serial PRIMARY KEY)")
+        recent = "SELECT count(*) FROM log WHERE snowflake_timestamp(id) > now() - interval '1 day'"
+        assert one(db, recent) == 1
+        assert "bound(" not in str(db.execute("EXPLAIN " + recent).fetchall())
+        assert one(db, "SELECT snowflake_layout_of('item') = 'epoch=2024-01-01'")
+        error = refusal(db, "CALL snowflake_migrate('old')")
+        assert error.sqlstate == "55000" and UPDATE in error.message_hint
+        db.execute(UPDATE)
+        db.execute("CALL snowflake_migrate('old')")
+
+
 def test_the_mark_and_stored_values_outlast_the_update_in_an_open_connection(server, db):
     insert = "INSERT INTO item DEFAULT VALUES RETURNING id"
     plan = "EXPLAIN SELECT * FROM log WHERE snowflake_timestamp(id) > now()"

@@ -1,5 +1,7 @@
 #include "pg/migrate/application/source_text.h"
 
+#include "pg/migrate/scanner.h"
+
 namespace snowflake::flow {
 namespace {
 
@@ -148,23 +150,16 @@ bool may_run_users_code(Node* node, void* has_parameters) {
 
 // The text's words, with "." and "%"; any other token is "".
 List* tokens(const char* body) {
-    constexpr int kIdentifier = 258;  // fixed by parser/scanner.h
-    auto* keyword_tokens = static_cast<uint16*>(palloc(sizeof(uint16) * ScanKeywords.num_keywords));
-    for (int i = 0; i < ScanKeywords.num_keywords; i++) keyword_tokens[i] = kIdentifier;
-    core_yy_extra_type extra;
-    core_yyscan_t scanner = scanner_init(body, &extra, &ScanKeywords, keyword_tokens);
-    extra.escape_string_warning = false;
+    Scanner scanner(body);
     List* words = NIL;
-    core_YYSTYPE value;
-    YYLTYPE location = 0;
-    while (const int token = core_yylex(&value, &location, scanner)) {
-        const char* word = token == kIdentifier ? value.keyword
-                           : token == '.'       ? "."
-                           : token == '%'       ? "%"
-                                                : "";
+    while (const int token = scanner.next()) {
+        const char* word = token == Scanner::kName ? scanner.name()
+                           : token == '.'          ? "."
+                           : token == '%'          ? "%"
+                                                   : "";
         words = lappend(words, pstrdup(word));
     }
-    scanner_finish(scanner);
+    scanner.finish();
     return words;
 }
 

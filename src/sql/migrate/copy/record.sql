@@ -115,9 +115,9 @@ LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET jit = off AS $$
 DECLARE
     job _snowflake.job := (plan.m).job;
 BEGIN
-    PERFORM _snowflake.forget(_snowflake.recorded_job(array_agg(ROW(s.tbl, s.key)::_snowflake.table_column)))
+    PERFORM _snowflake.forget_pending(_snowflake.recorded_job(array_agg(ROW(s.tbl, s.key)::_snowflake.table_column)))
     FROM _snowflake.state s WHERE s.details->'run' = shared->'run' AND s.record ? 'pending' HAVING count(*) > 0;
-    PERFORM _snowflake.save(job, 'copy');
+    PERFORM _snowflake.record_pending(job, 'copy');
     UPDATE _snowflake.state s
     SET next_command = _snowflake.resume_command(s.tbl, s.key),
         details = shared || jsonb_build_object('sources', k.tbl::oid || used.sources)
@@ -149,7 +149,7 @@ BEGIN
     job := _snowflake.recorded_job(keys);
     IF cardinality(keys) > 0 THEN
         PERFORM _snowflake.claim(ARRAY(SELECT k.rel FROM unnest(keys) k), false);
-        PERFORM _snowflake.forget(job);
+        PERFORM _snowflake.forget_pending(job);
     END IF;
     job.lock_timeout := coalesce(lock_timeout, job.lock_timeout, '100ms');
     job.retries := coalesce(retries, job.retries, 200);

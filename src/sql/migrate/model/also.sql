@@ -106,3 +106,12 @@ BEGIN
 END
 $$;
 
+-- An entry of "also", as an SQL literal.
+CREATE FUNCTION _snowflake.also_literal(rel regclass, col name, parent regclass, names_parent boolean, condition text)
+RETURNS text LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN quote_literal(concat(_snowflake.column_name(rel, col),
+                                CASE WHEN names_parent OR condition IS NOT NULL THEN ' -> ' || parent::text END,
+                                ' when ' || condition));
+END
+$$;

@@ -166,3 +166,10 @@ BEGIN
         HAVING count(*) = 1);
 END
 $$;
+
+-- NULL for a type that is no integer.
+CREATE FUNCTION _snowflake.highest_value(integer_type regtype) RETURNS bigint
+LANGUAGE sql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT CASE integer_type WHEN 'int2'::regtype THEN 32767 WHEN 'int4'::regtype THEN 2147483647
+                             WHEN 'int8'::regtype THEN 9223372036854775807 END
+$$;

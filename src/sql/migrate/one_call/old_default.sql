@@ -5,13 +5,6 @@ CREATE TYPE _snowflake.recorded_sequence AS (
     schema name, name name, is_identity boolean, is_owned boolean, type text, increment bigint, min bigint,
     max bigint, start bigint, cache bigint, cycle boolean, comment text, last_value bigint, grants jsonb);
 
--- NULL for a type that is no integer.
-CREATE FUNCTION _snowflake.highest_value(integer_type regtype) RETURNS bigint
-LANGUAGE sql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
-    SELECT CASE integer_type WHEN 'int2'::regtype THEN 32767 WHEN 'int4'::regtype THEN 2147483647
-                             WHEN 'int8'::regtype THEN 9223372036854775807 END
-$$;
-
 -- A limit that was only its type's is left to the type that the sequence has now.
 CREATE FUNCTION _snowflake.sequence_options_sql(s _snowflake.recorded_sequence) RETURNS text
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
@@ -106,4 +99,3 @@ RETURNS SETOF _snowflake.step LANGUAGE sql SET search_path = pg_catalog, pg_temp
         || (format('ALTER TABLE %s ALTER COLUMN %I SET DEFAULT ', k.tbl, k.col) || (old->>'expression')),
         _snowflake.owner_of(k.tbl), as_owner => true) step
 $$;
-

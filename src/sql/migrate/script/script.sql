@@ -159,18 +159,3 @@ BEGIN
                   _snowflake.dollar_quoted(_snowflake.script_body(assessed.m), 'migration'));
 END
 $$;
-
-CREATE FUNCTION @extschema@.snowflake_migration_script(
-    tables regclass[] DEFAULT NULL, schemas name[] DEFAULT NULL, key name DEFAULT NULL, also text[] DEFAULT NULL,
-    time_from name DEFAULT NULL, time_zone text DEFAULT NULL, bad_time text DEFAULT 'error',
-    keep_old_as name DEFAULT NULL, layout @extschema@.snowflake_layout DEFAULT NULL, worker int DEFAULT NULL,
-    lock_timeout text DEFAULT NULL, retries int DEFAULT NULL, activate boolean DEFAULT true,
-    renumber boolean DEFAULT NULL, skip_blocked boolean DEFAULT false, accept text[] DEFAULT NULL)
-RETURNS text
-LANGUAGE sql AS $$
-    SELECT _snowflake.script(_snowflake.request_of(
-        'one-call', tables, schemas, key, also, time_from, time_zone, bad_time, keep_old_as, layout, worker,
-        lock_timeout, retries, activate, renumber, skip_blocked, accept))
-$$;
-COMMENT ON FUNCTION @extschema@.snowflake_migration_script IS
-    'A script that widens integer keys in a database with this schema and the portable edition; changes nothing';

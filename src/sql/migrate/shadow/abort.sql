@@ -71,7 +71,7 @@ BEGIN
     PERFORM _snowflake.lock(state.job, undo.rels, 'ACCESS EXCLUSIVE');
     PERFORM _snowflake.run(state.job, ARRAY(SELECT s FROM _snowflake.step_of(
         'drop', 'an object on a shadow column', 'drop the shadows', undo.statements, _snowflake.owner_of(tbl)) s));
-    PERFORM _snowflake.forget(state.job);
+    PERFORM _snowflake.forget_pending(state.job);
     RAISE NOTICE 'aborted the online migration of %', tbl;
 END
 $$;

@@ -205,7 +205,7 @@ BEGIN
             pass := _snowflake.shadow_begin_pass(m, state.details, rel, pass.pace);
             WHILE pass.rel IS NOT NULL LOOP
                 COMMIT;
-                pass.pace := _snowflake.rest(pass.pace);
+                pass.pace := _snowflake.pause_between_batches(pass.pace);
                 CONTINUE WHEN (pass.pace).is_paused;
                 pass := _snowflake.shadow_batch(state, pass);
             END LOOP;

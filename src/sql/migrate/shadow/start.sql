@@ -50,7 +50,7 @@ LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     k _snowflake.key := _snowflake.shadow_key(m);
 BEGIN
-    PERFORM _snowflake.save(m.job, 'backfill');
+    PERFORM _snowflake.record_pending(m.job, 'backfill');
     PERFORM _snowflake.shadow_advance(k, CASE WHEN cardinality(m.changes) = 0 THEN 'ready' ELSE 'backfill' END,
                                       details);
     UPDATE _snowflake.state s

@@ -1,15 +1,5 @@
 -- Turns the uses of keys into blockers and warnings, one for each object and code.
 
--- An entry of "also", as an SQL literal.
-CREATE FUNCTION _snowflake.also_literal(rel regclass, col name, parent regclass, names_parent boolean, condition text)
-RETURNS text LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
-BEGIN
-    RETURN quote_literal(concat(_snowflake.column_name(rel, col),
-                                CASE WHEN names_parent OR condition IS NOT NULL THEN ' -> ' || parent::text END,
-                                ' when ' || condition));
-END
-$$;
-
 -- What to do about a column outside the family that meets the key k.
 CREATE FUNCTION _snowflake.column_remedy(k _snowflake.key, has_other_keys boolean, rel regclass, col name) RETURNS text
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
@@ -203,4 +193,29 @@ RETURNS SETOF _snowflake.finding LANGUAGE sql STABLE STRICT SET search_path = pg
            concat('it relies on ', cause, ', which must change', ' (' || _snowflake.excerpt(statement) || ')',
                   '; see that it passes and keeps the key as bigint'), NULL, key_numbers
     FROM reached WHERE object NOT IN (SELECT f.object FROM unnest(found) f) ORDER BY object, cause, statement
+$$;
+
+-- Narrow arguments that are named like a reference, in routines with no other warning.
+CREATE FUNCTION _snowflake.argument_warnings(m _snowflake.migration, found _snowflake.finding[])
+RETURNS SETOF _snowflake.finding
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET jit = off SET enable_nestloop = off AS $$
+    WITH argument AS MATERIALIZED (
+        SELECT row_number() OVER ()::int AS place, p.oid, p.pronamespace, a.name, a.type
+        FROM _snowflake.users_routines() p,
+             unnest(p.proargnames, coalesce(p.proallargtypes, p.proargtypes::oid[])) a(name, type)
+        WHERE _snowflake.unmarked(_snowflake.snake_case(a.name)) <> _snowflake.snake_case(a.name)
+          AND NOT _snowflake.fits_id(a.type, -1)
+          AND p.oid NOT IN (SELECT d.objid FROM pg_depend d WHERE (d.classid, d.deptype) = ('pg_proc'::regclass, 'e'))
+    )
+    SELECT 'warning', 'narrow_argument', object,
+           string_agg(DISTINCT format('argument %I is %s, and is named like a key of %s',
+                                      a.name, a.type::regtype, k.tbl), '; ')
+           || '; if it holds one, make it bigint', NULL, array_agg(DISTINCT k.number)
+    FROM _snowflake.named_keys((m.job).keys, (SELECT array_agg(name ORDER BY place) FROM argument),
+                               ARRAY(SELECT pronamespace FROM argument ORDER BY place)) n
+    JOIN argument a USING (place) JOIN unnest((m.job).keys) k ON k.number = n.key_number,
+    pg_describe_object('pg_proc'::regclass, a.oid, 0) object
+    WHERE _snowflake.would_break(k.kind, k.change, _snowflake.type_class(_snowflake.element_type(a.type)), true)
+      AND object NOT IN (SELECT f.object FROM unnest(found) f)
+    GROUP BY object ORDER BY object
 $$;

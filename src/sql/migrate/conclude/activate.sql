@@ -52,13 +52,6 @@ BEGIN
 END
 $$;
 
-CREATE FUNCTION _snowflake.epoch_caution(col name, first_id text) RETURNS text
-LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
-    SELECT format('Old keys from a sequence decode to the layout''s epoch, so "since last week" omits their rows '
-                  'and "delete what is older than 90 days" deletes them all. Guard such conditions with %I >= %s.',
-                  col, first_id)
-$$;
-
 CREATE FUNCTION _snowflake.announce_activation(keys _snowflake.key[], records jsonb[]) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -139,4 +132,3 @@ BEGIN
     END IF;
 END
 $$;
-

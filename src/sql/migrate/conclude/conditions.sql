@@ -1,15 +1,6 @@
 -- Keeps the recorded conditions of polymorphic references true to their rows. When content type 7
 -- is renumbered, "when content_type_id = 7" in another key's record takes the new ID too.
 
--- The references with a condition in all records that the caller can see, each with its key.
-CREATE FUNCTION _snowflake.recorded_conditions()
-RETURNS TABLE (tbl regclass, key name, rel regclass, col name, when_col name, when_value text)
-LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
-    SELECT s.tbl, s.key, r.rel, r.col, r.when_col, r.when_value
-    FROM _snowflake.state s, unnest(_snowflake.recorded_references(_snowflake.record_of(s.tbl, s.key))) r
-    WHERE s.record @? '$.columns[*].when_value' AND r.when_value IS NOT NULL
-$$;
-
 -- The text that a remapped member has in place of `value`. NULL if that is no key.
 CREATE FUNCTION _snowflake.translated_value(k _snowflake.key, f _snowflake.member, value text) RETURNS text
 LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$

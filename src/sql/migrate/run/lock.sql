@@ -8,25 +8,6 @@
 -- that we need next. So every second round has two stages: SHARE, which stops the writers but lets foreign key checks
 -- pass, and then the full lock on each table as it falls quiet.
 
-CREATE FUNCTION _snowflake.lock_set(m _snowflake.migration) RETURNS regclass[]
-LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET jit = off AS $$
-BEGIN
-    RETURN ARRAY(
-        SELECT wanted.rel
-        FROM (SELECT f.rel FROM unnest(m.family) f WHERE f.changes OR f.is_key
-              UNION SELECT d.rel FROM unnest(m.dependants) d
-              UNION SELECT _snowflake.table_tree(side)
-                    FROM unnest(m.dependants) d JOIN pg_constraint k ON k.oid = d.objid,
-                         unnest(ARRAY[k.conrelid, k.confrelid]) side
-                    WHERE d.kind = 'foreign key'
-              UNION SELECT s.seq FROM unnest((m.job).keys) k, _snowflake.key_sequences(k.tbl, k.col) s
-                    WHERE s.is_owned_by_key OR NOT s.is_shared) wanted
-        JOIN pg_class c ON c.oid = wanted.rel
-        WHERE pg_has_role(c.relowner, 'USAGE') AND NOT pg_is_other_temp_schema(c.relnamespace)
-        ORDER BY 1);
-END
-$$;
-
 -- Turns SHARE into ACCESS EXCLUSIVE if nobody else holds the table.
 CREATE FUNCTION _snowflake.try_upgrade_lock(rel regclass) RETURNS boolean
     AS 'MODULE_PATHNAME_migrate', 'snowflake_try_upgrade_lock' LANGUAGE c STRICT;

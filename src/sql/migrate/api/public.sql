@@ -90,11 +90,17 @@ $$;
 COMMENT ON FUNCTION @extschema@.snowflake_survey IS
     'Each key that you could migrate or have migrated, the closest to overflow first; changes nothing';
 
-
-CREATE PROCEDURE @extschema@.snowflake_migrate_abort(
-    tbl regclass, key name DEFAULT NULL, lock_timeout text DEFAULT NULL, retries int DEFAULT NULL)
+CREATE FUNCTION @extschema@.snowflake_migration_script(
+    tables regclass[] DEFAULT NULL, schemas name[] DEFAULT NULL, key name DEFAULT NULL, also text[] DEFAULT NULL,
+    time_from name DEFAULT NULL, time_zone text DEFAULT NULL, bad_time text DEFAULT 'error',
+    keep_old_as name DEFAULT NULL, layout @extschema@.snowflake_layout DEFAULT NULL, worker int DEFAULT NULL,
+    lock_timeout text DEFAULT NULL, retries int DEFAULT NULL, activate boolean DEFAULT true,
+    renumber boolean DEFAULT NULL, skip_blocked boolean DEFAULT false, accept text[] DEFAULT NULL)
+RETURNS text
 LANGUAGE sql AS $$
-    SELECT CASE WHEN _snowflake.copy_abort(tbl, key, lock_timeout, retries) THEN NULL
-                WHEN tbl IS NOT NULL THEN _snowflake.shadow_abort(tbl, key, lock_timeout, retries) END
+    SELECT _snowflake.script(_snowflake.request_of(
+        'one-call', tables, schemas, key, also, time_from, time_zone, bad_time, keep_old_as, layout, worker,
+        lock_timeout, retries, activate, renumber, skip_blocked, accept))
 $$;
-COMMENT ON PROCEDURE @extschema@.snowflake_migrate_abort IS 'Undoes an online migration that has not been finished';
+COMMENT ON FUNCTION @extschema@.snowflake_migration_script IS
+    'A script that widens integer keys in a database with this schema and the portable edition; changes nothing';

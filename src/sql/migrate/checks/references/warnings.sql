@@ -21,7 +21,7 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET jit = off SET enab
         SELECT s, s.rel, s.col, row_number() OVER ()::int AS place FROM unnest(suspects) s
     ), ranked AS (
         SELECT u.*, s.s, s.rel, s.col, k, weight, row_number() OVER best, max(weight) OVER best AS top
-        FROM _snowflake.upheld(keys, suspects, raised) u JOIN suspect s USING (place)
+        FROM _snowflake.confirmed_suspicions(keys, suspects, raised) u JOIN suspect s USING (place)
         JOIN unnest(keys) k ON k.number = u.key_number,
         LATERAL (SELECT u.likelihood + CASE WHEN k.kind IN ('uuid', 'text') AND matched > 0 THEN 4
                                             ELSE coalesce(matched::numeric / nullif(tried, 0), 0) END) w(weight)
@@ -101,29 +101,4 @@ BEGIN
         ORDER BY grouped.weight DESC, grouped.name;
     END IF;
 END
-$$;
-
--- Narrow arguments that are named like a reference, in routines with no other warning.
-CREATE FUNCTION _snowflake.argument_warnings(m _snowflake.migration, found _snowflake.finding[])
-RETURNS SETOF _snowflake.finding
-LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET jit = off SET enable_nestloop = off AS $$
-    WITH argument AS MATERIALIZED (
-        SELECT row_number() OVER ()::int AS place, p.oid, p.pronamespace, a.name, a.type
-        FROM _snowflake.users_routines() p,
-             unnest(p.proargnames, coalesce(p.proallargtypes, p.proargtypes::oid[])) a(name, type)
-        WHERE _snowflake.unmarked(_snowflake.snake_case(a.name)) <> _snowflake.snake_case(a.name)
-          AND NOT _snowflake.fits_id(a.type, -1)
-          AND p.oid NOT IN (SELECT d.objid FROM pg_depend d WHERE (d.classid, d.deptype) = ('pg_proc'::regclass, 'e'))
-    )
-    SELECT 'warning', 'narrow_argument', object,
-           string_agg(DISTINCT format('argument %I is %s, and is named like a key of %s',
-                                      a.name, a.type::regtype, k.tbl), '; ')
-           || '; if it holds one, make it bigint', NULL, array_agg(DISTINCT k.number)
-    FROM _snowflake.named_keys((m.job).keys, (SELECT array_agg(name ORDER BY place) FROM argument),
-                               ARRAY(SELECT pronamespace FROM argument ORDER BY place)) n
-    JOIN argument a USING (place) JOIN unnest((m.job).keys) k ON k.number = n.key_number,
-    pg_describe_object('pg_proc'::regclass, a.oid, 0) object
-    WHERE _snowflake.harms(k.kind, k.change, _snowflake.type_class(_snowflake.element_type(a.type)), true)
-      AND object NOT IN (SELECT f.object FROM unnest(found) f)
-    GROUP BY object ORDER BY object
 $$;

@@ -67,7 +67,7 @@ $$;
 
 -- Runs before each batch, in a transaction that has locked no row. replay_lag stands still while a replica does, so
 -- its position is timed here as well.
-CREATE FUNCTION _snowflake.rest(pace _snowflake.pace) RETURNS _snowflake.pace
+CREATE FUNCTION _snowflake.pause_between_batches(pace _snowflake.pace) RETURNS _snowflake.pace
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     was_paused boolean := pace.is_paused;

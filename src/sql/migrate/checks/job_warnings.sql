@@ -1,5 +1,12 @@
 -- What follows from a job for whoever reads its tables. Each is said once, for all the keys concerned.
 
+CREATE FUNCTION _snowflake.epoch_caution(col name, first_id text) RETURNS text
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT format('Old keys from a sequence decode to the layout''s epoch, so "since last week" omits their rows '
+                  'and "delete what is older than 90 days" deletes them all. Guard such conditions with %I >= %s.',
+                  col, first_id)
+$$;
+
 CREATE FUNCTION _snowflake.key_warnings(job _snowflake.job) RETURNS SETOF _snowflake.finding
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET jit = off AS $$
     SELECT 'warning', w.code, _snowflake.name_list(array_agg(_snowflake.column_name(k.tbl, k.col) ORDER BY k.number)),

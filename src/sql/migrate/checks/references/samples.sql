@@ -3,7 +3,7 @@
 
 -- The text[] that a query of rel gives, run as rel's owner with `arguments` as $1. NULL if the
 -- caller does not own rel, if it is locked, or if the query fails.
-CREATE FUNCTION _snowflake.peek(rel regclass, query text, arguments text[]) RETURNS text[]
+CREATE FUNCTION _snowflake.query_as_owner(rel regclass, query text, arguments text[]) RETURNS text[]
     AS 'MODULE_PATHNAME_migrate', 'snowflake_peek' LANGUAGE c STABLE STRICT SET row_security = off SET jit = off;
 
 -- From the first rows, and from the statistics, which cover all of the table.
@@ -16,7 +16,7 @@ BEGIN
            SELECT FROM _snowflake.table_tree(rel) part JOIN pg_foreign_table f ON f.ftrelid = part) THEN
         RETURN NULL;
     END IF;
-    RETURN _snowflake.peek(rel, format(
+    RETURN _snowflake.query_as_owner(rel, format(
                'SELECT ARRAY(SELECT DISTINCT v::text COLLATE "C" FROM (SELECT %I FROM %s LIMIT 1000) head(v)'
                ' WHERE pg_column_size(v) < 10000 LIMIT 30)', col, rel), '{}')
         || CASE WHEN c.reltuples > 1000 THEN ARRAY(
@@ -68,7 +68,7 @@ BEGIN
            WHERE i.indrelid = k.tbl AND a.attname = k.col AND i.indisunique AND i.indisvalid AND i.indpred IS NULL) THEN
         RETURN NULL;
     END IF;
-    RETURN _snowflake.peek(k.tbl, format(
+    RETURN _snowflake.query_as_owner(k.tbl, format(
         'SELECT ARRAY(SELECT part FROM unnest($1) part'
         ' WHERE (SELECT true FROM %1$s t WHERE t.%2$I = part::%3$s LIMIT 1))'
         ' WHERE EXISTS (SELECT FROM %1$s)', k.tbl, k.col,

@@ -25,7 +25,7 @@ CREATE FUNCTION _snowflake.part_kind(key_kind text) RETURNS text
 LANGUAGE sql IMMUTABLE RETURN CASE key_kind WHEN 'digits' THEN 'integer' ELSE key_kind END;
 
 -- Whether it would do harm for such a column to hold the key.
-CREATE FUNCTION _snowflake.harms(key_kind text, change text, class text, is_narrow boolean) RETURNS boolean
+CREATE FUNCTION _snowflake.would_break(key_kind text, change text, class text, is_narrow boolean) RETURNS boolean
 LANGUAGE sql IMMUTABLE
 RETURN (class IN ('text', 'json') OR class = key_kind
         OR class IN ('integer', 'numeric') AND key_kind IN ('integer', 'digits'))
@@ -55,7 +55,7 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET jit = off AS $$
                                   ELSE _snowflake.type_class(element) END,
                              NOT _snowflake.fits_id(atttypid, atttypmod)) facts(class, is_narrow)
         WHERE EXISTS (SELECT FROM (SELECT DISTINCT k.kind, k.change FROM unnest((m.job).keys) k) k
-                      WHERE _snowflake.harms(k.kind, k.change, class, is_narrow))
+                      WHERE _snowflake.would_break(k.kind, k.change, class, is_narrow))
     )
     SELECT ARRAY(
         SELECT ROW(attrelid, attname, NULL, relnamespace, class, is_array, is_narrow,
@@ -96,7 +96,7 @@ RETURNS SETOF _snowflake.suspicion
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET jit = off AS $$
     WITH s AS MATERIALIZED (
         SELECT s.ordinality::int AS place, s.schema, s.rel, _snowflake.sample(s.rel, s.type_col) AS types,
-               _snowflake.peek(s.rel, format('SELECT ''{}''::text[] FROM ONLY %s OFFSET 1000', s.rel), '{}') IS NOT NULL
+               _snowflake.query_as_owner(s.rel, format('SELECT ''{}''::text[] FROM ONLY %s OFFSET 1000', s.rel), '{}') IS NOT NULL
                OR c.relhassubclass AS is_large
         FROM unnest(suspects) WITH ORDINALITY s JOIN pg_class c ON c.oid = s.rel
         WHERE s.type_col IS NOT NULL AND c.relkind <> 'f'
@@ -177,7 +177,7 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET jit = off SET enab
     SELECT ARRAY(
         SELECT ROW(place, key_number, max(likelihood), min(type_value))::_snowflake.suspicion
         FROM raised JOIN s USING (place) JOIN unnest((m.job).keys) k ON k.number = key_number
-        WHERE _snowflake.harms(k.kind, k.change, s.class, s.is_narrow)
+        WHERE _snowflake.would_break(k.kind, k.change, s.class, s.is_narrow)
           AND (s.rel, s.col, key_number) NOT IN (SELECT f.rel, f.col, f.key_number FROM unnest(m.family) f)
           AND (s.type_col IS NULL OR k.change = 'renumber'
                OR (s.rel, s.col) NOT IN (SELECT c.rel, c.col FROM unnest(m.changes) c))
@@ -186,7 +186,7 @@ $$;
 
 -- The suspicions that the values do not clear, with how many were tried and how many are keys; both
 -- are NULL if they cannot tell. Small integers match by chance, so a weak suspicion needs most to.
-CREATE FUNCTION _snowflake.upheld(keys _snowflake.key[], suspects _snowflake.suspect[], raised _snowflake.suspicion[])
+CREATE FUNCTION _snowflake.confirmed_suspicions(keys _snowflake.key[], suspects _snowflake.suspect[], raised _snowflake.suspicion[])
 RETURNS TABLE (place int, key_number int, likelihood int, type_value text, tried bigint, matched bigint)
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET jit = off SET enable_nestloop = off AS $$
     WITH s AS MATERIALIZED (

@@ -79,12 +79,14 @@ Query* prepare_query(const char* sql, Oid argument_type) {
     return query;
 }
 
-// The descriptor is this statement's own copy. Triggers that enforce keys stay on.
+// The descriptor is this statement's own copy. Triggers that enforce keys stay on, and so does the
+// log of a copy. PostgreSQL 14 marks a user's trigger as internal on a partition.
 void disable_user_triggers(TriggerDesc* triggers) {
     if (triggers == nullptr) return;
     for (int i = 0; i < triggers->numtriggers; i++) {
         Trigger& trigger = triggers->triggers[i];
-        if (RI_FKey_trigger_type(trigger.tgfoid) == RI_TRIGGER_NONE &&
+        const bool is_internal = trigger.tgisinternal && !trigger.tgisclone;
+        if (!is_internal && RI_FKey_trigger_type(trigger.tgfoid) == RI_TRIGGER_NONE &&
             trigger.tgfoid != F_UNIQUE_KEY_RECHECK)
             trigger.tgenabled = TRIGGER_DISABLED;
     }

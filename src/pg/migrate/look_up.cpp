@@ -198,7 +198,9 @@ SNOWFLAKE_FUNCTION(snowflake_keep_map) {
     snowflake::require_owner(id);
     if (kept_cache(id) != nullptr) PG_RETURN_VOID();
     Relation table = table_open(id, AccessShareLock);
-    if (table->rd_rel->relkind != RELKIND_MATVIEW || RelationGetNumberOfAttributes(table) != 2)
+    const char kind = table->rd_rel->relkind;
+    if ((kind != RELKIND_MATVIEW && kind != RELKIND_RELATION) || table->rd_rel->relrowsecurity ||
+        RELATION_IS_OTHER_TEMP(table) || RelationGetNumberOfAttributes(table) < 2)
         refuse_map(id);
     auto* kept = static_cast<KeptMap*>(MemoryContextAlloc(PortalContext, sizeof(KeptMap)));
     *kept = {id, MapCache::load(table, PortalContext), {forget_map, kept}, kept_maps};

@@ -65,7 +65,7 @@ BEGIN
             'options', _snowflake.options_0_1_0(earlier->'job', tbl, earlier->'job'->>'keep_old_as'),
             'earlier', earlier - 'job'));
     END IF;
-    INSERT INTO _snowflake.incoming_records VALUES (record || _snowflake.shadow_fields_0_1_0(old.phase, old.details));
+    INSERT INTO _snowflake.incoming_records VALUES (record);
 END
 $$;
 

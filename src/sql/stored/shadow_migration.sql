@@ -1,99 +1,85 @@
--- Carries on with a shadow migration that release 0.1.0 started.
+-- What a shadow migration of 0.1.0 or 0.2.0 has that later ones do not.
 
--- 0.1.0's hashes of a schema, in details.schema. They leave out casts, parentheses and spaces.
-CREATE FUNCTION _snowflake.schema_items_0_1_0(m _snowflake.migration, details jsonb) RETURNS _snowflake.schema_item[]
-LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET jit = off
-SET DateStyle = ISO SET IntervalStyle = postgres SET TimeZone = UTC SET extra_float_digits = 3
-SET bytea_output = hex SET standard_conforming_strings = on SET quote_all_identifiers = off AS $$
+-- Those releases made each foreign key again over the shadows. One that a restore has put in front of its original
+-- undoes the original's SET NULL or SET DEFAULT, so the indexes phase drops them.
+CREATE FUNCTION _snowflake.stored_foreign_keys(shadowed regclass[])
+RETURNS TABLE (rel regclass, refers_to regclass, drop_sql text)
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT k.conrelid::regclass, k.confrelid::regclass,
+           format('ALTER TABLE %s DROP CONSTRAINT %I', k.conrelid::regclass, k.conname)
+    FROM pg_constraint k
+    WHERE k.contype = 'f' AND (k.conrelid = ANY (shadowed::oid[]) OR k.confrelid = ANY (shadowed::oid[]))
+      AND _snowflake.is_our_name(k.conname)
+$$;
+
+CREATE FUNCTION _snowflake.drop_stored_foreign_keys(job _snowflake.job, shadowed regclass[]) RETURNS void
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT _snowflake.lock(job, array_agg(k.rel) || array_agg(k.refers_to), 'ACCESS EXCLUSIVE')
+    FROM _snowflake.stored_foreign_keys(shadowed) k HAVING count(*) > 0;
+    SELECT _snowflake.run_statements(job, k.rel::text, ARRAY[k.drop_sql], _snowflake.owner_of(k.rel))
+    FROM _snowflake.stored_foreign_keys(shadowed) k
+$$;
+
+-- VALIDATE CONSTRAINT, as the table's owner, with forced row-level security out of the way.
+CREATE FUNCTION _snowflake.validate_on_all_rows(rel regclass, constraint_name name) RETURNS void
+    AS 'MODULE_PATHNAME_migrate', 'snowflake_validate_unseen' LANGUAGE c STRICT;
+
+-- Gives a partitioned table the foreign key that its partitions have by now.
+CREATE FUNCTION _snowflake.adopt_foreign_key(job _snowflake.job, rel regclass, task jsonb) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    qualifier text := _snowflake.extension_schema()::text || '.';
-    old_qualifier text := coalesce((details->>'extension_schema') || '.', qualifier);
+    model record;
 BEGIN
-    RETURN ARRAY(
-        SELECT ROW(CASE WHEN item.name IS NULL THEN (_snowflake.shadow_key(m)).tbl::text ELSE item.rel END,
-                   item.object, item.kind, item.name,
-                   _snowflake.shadow_hash(concat(
-                       replace(item.object, qualifier, old_qualifier),
-                       regexp_replace(replace(definition, qualifier, old_qualifier) COLLATE "C",
-                                      '::[a-z ]+([[][]])?|[()[:space:]]', '', 'g'))))::_snowflake.schema_item
-        FROM unnest(_snowflake.shadow_schema_items(m, details)) item,
-        LATERAL (SELECT CASE WHEN item.name IS NOT NULL THEN item.rel::regclass END) owning(rel),
-        LATERAL (SELECT CASE item.kind
-            WHEN 'column' THEN (
-                SELECT concat_ws(',', format_type(a.atttypid, a.atttypmod), a.attnotnull, a.attidentity,
-                                 pg_get_expr(d.adbin, d.adrelid))
-                FROM pg_attribute a LEFT JOIN pg_attrdef d ON (d.adrelid, d.adnum) = (a.attrelid, a.attnum)
-                WHERE (a.attrelid, a.attname) = (owning.rel, item.name))
-            WHEN 'index' THEN (SELECT pg_get_indexdef(c.oid) FROM pg_index i JOIN pg_class c ON c.oid = i.indexrelid
-                               WHERE (i.indrelid, c.relname) = (owning.rel, item.name))
-            WHEN 'constraint' THEN (SELECT pg_get_constraintdef(k.oid) FROM pg_constraint k
-                                    WHERE (k.conrelid, k.conname) = (owning.rel, item.name)) END) printed(definition));
+    SELECT k.confrelid, pg_get_constraintdef(k.oid) AS definition INTO STRICT model FROM pg_constraint k
+    WHERE k.conrelid = (task->'like'->>'rel')::regclass AND k.conname = task->'like'->>'name' AND k.contype = 'f';
+    PERFORM _snowflake.lock(
+        job, ARRAY(SELECT _snowflake.table_tree(side) FROM unnest(ARRAY[rel::oid, model.confrelid]) side),
+        'ACCESS EXCLUSIVE');
+    PERFORM _snowflake.run_statements(job, rel::text, ARRAY[
+        format('ALTER TABLE %s ADD CONSTRAINT %I %s', rel, task->>'name', model.definition),
+        format('COMMENT ON CONSTRAINT %I ON %s IS %L', task->>'name', rel, task->>'comment')],
+        _snowflake.owner_of(rel));
 END
 $$;
 
--- Those hashes can miss a change to an expression. But whatever was replaced is newer than its twin, which is then
--- best made again.
-CREATE FUNCTION _snowflake.schema_changes_0_1_0(m _snowflake.migration, details jsonb)
-RETURNS TABLE (object text, problem text) LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+-- NULL if it has been dropped. If its schema has been renamed, it is looked for beside the key's table.
+CREATE FUNCTION _snowflake.stored_task_relation(tbl regclass, name text) RETURNS regclass
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT coalesce(to_regclass(name), (
+        SELECT c.oid::regclass FROM pg_class c JOIN pg_class key ON key.relnamespace = c.relnamespace,
+                                    parse_ident(name) parts
+        WHERE key.oid = tbl AND c.relname = parts[2] AND to_regnamespace(quote_ident(parts[1])) IS NULL))
+$$;
+
+-- A record in phase 'swapped' has details.tasks, each {"do": refresh | analyze | validate | adopt, "rel": ...,
+-- "name": ...}, and the details.final_phase that follows them. This does the first, and takes it off the list.
+CREATE FUNCTION _snowflake.do_stored_task(job _snowflake.job, stored jsonb) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET row_security = on AS $$
+DECLARE
+    k _snowflake.key := job.keys[1];
+    task jsonb := stored->'tasks'->0;
+    remaining jsonb := (stored->'tasks') - 0;
+    rel regclass := _snowflake.stored_task_relation(k.tbl, task->>'rel');
+    patient _snowflake.job := job;
 BEGIN
-    RETURN QUERY SELECT * FROM _snowflake.schema_changes(_snowflake.schema_items_0_1_0(m, details), details->'schema');
-    IF FOUND THEN
+    UPDATE _snowflake.state s
+    SET phase = CASE remaining WHEN '[]' THEN s.details->>'final_phase' ELSE s.phase END,
+        details = CASE WHEN remaining <> '[]' THEN jsonb_set(s.details, '{tasks}', remaining) END,
+        updated_at = clock_timestamp()
+    WHERE (s.tbl, s.key) = (k.tbl, k.col);
+    IF rel IS NULL THEN
         RETURN;
     END IF;
-    RETURN QUERY
-    SELECT d.object, format('it may have been replaced since its twin was made; run %s, then the indexes phase',
-                            ((_snowflake.shadow_drop_steps(ARRAY[twin], ARRAY[twin.purpose]))[1]).statements[1])
-    FROM unnest(_snowflake.shadow_twins(m)) twin JOIN unnest(m.dependants) d ON d.objid = twin.original
-    WHERE CASE twin.purpose
-        WHEN 'check' THEN d.objid > (SELECT k.oid FROM pg_constraint k
-                                          WHERE (k.conrelid, k.conname) = (twin.rel, twin.name))
-        WHEN 'index' THEN d.objid > to_regclass(_snowflake.shadow_index_name(twin))::oid AND EXISTS (
-            SELECT FROM pg_index i
-            WHERE i.indexrelid = d.objid AND (i.indexprs IS NOT NULL OR i.indpred IS NOT NULL)) END;
-END
-$$;
-
--- Gives the migration today's functions and, if its schema is as 0.1.0 recorded it, today's fingerprint.
-CREATE FUNCTION _snowflake.adopt_0_1_0_migration(state _snowflake.shadow_state) RETURNS _snowflake.shadow_state
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-    m _snowflake.migration;
-BEGIN
-    PERFORM _snowflake.shadow_lock_to_read(state.job);
-    PERFORM _snowflake.shadow_rewrite_functions(state);
-    m := _snowflake.shadow_discover(state.job, state.details);
-    IF NOT EXISTS (SELECT FROM _snowflake.schema_changes_0_1_0(m, state.details)) THEN
-        state.details := state.details || jsonb_build_object(
-            'fingerprint', _snowflake.schema_fingerprint(_snowflake.shadow_schema_items(m, state.details)));
-        PERFORM _snowflake.shadow_advance(state.key, state.phase, state.details);
-    END IF;
-    RETURN state;
-END
-$$;
-
--- What a record of 0.1.0 gains when it is read, so that the extension's schema can be renamed afterwards.
-CREATE FUNCTION _snowflake.shadow_fields_0_1_0(phase text, details jsonb) RETURNS jsonb
-LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET quote_all_identifiers = off AS $$
-    SELECT jsonb_build_object(
-        'next_command', _snowflake.shadow_stored_command(phase),
-        'details', details || jsonb_build_object('extension_schema', _snowflake.extension_schema()::text))
-$$;
-
--- The function that gives IDs named that schema too, and writers call it, so the update replaces it at once. It does
--- no more, because generators wait for it. A broken migration must not stop the update; its next phase tries again.
-CREATE FUNCTION _snowflake.replace_id_function_0_1_0(tbl regclass, key name) RETURNS void
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-    state _snowflake.shadow_state;
-BEGIN
-    state := _snowflake.shadow_find(tbl, key);
-    IF EXISTS (SELECT FROM pg_proc p WHERE p.oid = to_regproc(_snowflake.shadow_object(state.details, 'id'))
-                                       AND p.proowner = _snowflake.owner_of(tbl))
-    THEN
-        EXECUTE _snowflake.shadow_id_function_sql(state.key, state.details);
-    END IF;
-EXCEPTION WHEN OTHERS THEN
-    RAISE WARNING 'could not bring the migration of % up to date: %', tbl, SQLERRM
-        USING HINT = 'Its next phase will. Do not rename the extension''s schema until then.';
+    RAISE NOTICE 'after the swap: % %', task->>'do', concat_ws(' on ', quote_ident(task->>'name'), rel);
+    patient.lock_timeout := '0';
+    CASE task->>'do'
+    WHEN 'refresh' THEN
+        PERFORM _snowflake.run(patient, ARRAY(SELECT s FROM _snowflake.fill_contents_step(rel, NULL) s));
+    WHEN 'analyze' THEN PERFORM _snowflake.run(patient, ARRAY(SELECT s FROM _snowflake.analyze_step(rel) s));
+    WHEN 'adopt' THEN PERFORM _snowflake.adopt_foreign_key(job, rel, task);
+    ELSE
+        PERFORM set_config('search_path', _snowflake.user_path(job), true);
+        PERFORM _snowflake.validate_on_all_rows(rel, pg_catalog.jsonb_object_field_text(task, 'name')::pg_catalog.name);
+    END CASE;
 END
 $$;

@@ -94,6 +94,7 @@ def leave_under_way(conn, family):
         run_phases(conn, "t", activate=False)
     else:
         run_phases(conn, "t", last=family.stop)
+        conn.execute("CREATE VIEW by_id AS SELECT id_new AS id, n FROM t")
 
 
 @contextlib.contextmanager
@@ -108,6 +109,10 @@ def stoppable(admin):
 def rows_of(conn, family):
     """The first rows of its table t, each as a dictionary."""
     return one(conn, f"SELECT jsonb_agg(t ORDER BY n) FROM {family}.t WHERE n > 0")
+
+
+def columns(conn, table):
+    return [column.name for column in conn.execute(f"TABLE {table}").description]
 
 
 class Release:
@@ -160,6 +165,11 @@ class Release:
             assert_migrated(conn, children)
             assert one(conn, "SELECT count(*) FROM seen JOIN t USING (id, n)") >= ROWS
             assert_keys_kept(family, self.rows[family], rows_of(conn, family))
+            if not family.is_swapped:
+                assert columns(conn, "t")[:2] == ["id", "n"], family
+                assert columns(conn, "c")[:4] == ["t_id", "n", "own_id", "tag"], family
+            if family.stop in PHASES:
+                assert one(conn, "SELECT count(*) FROM by_id JOIN t USING (id, n)") > ROWS
         assert leftovers(conn) == []
 
 
@@ -237,12 +247,29 @@ def test_abort_leaves_the_tables_as_they_first_were(release, way):
             if family.is_swapped:
                 finish_in_sql(conn, family)
                 continue
+            conn.execute("DROP VIEW IF EXISTS by_id")
             run_phase(conn, "abort", "t")
             assert phase_of(conn, "t") is None
             assert release.schema(conn, family) == release.first_schemas[family]
             assert rows_of(conn, family) == [{"id": row["id"], "n": row["n"]}
                                              for row in release.rows[family]]
         assert leftovers(conn) == []
+
+
+def test_a_change_of_schema_before_the_update_is_kept(release):
+    with release.database("as it was") as conn:
+        conn.execute("ALTER TABLE shadow_int_verify.t ADD extra int DEFAULT 7;"
+                     "ALTER TABLE shadow_uuid_verify.c DROP CONSTRAINT fits,"
+                     "    ADD CONSTRAINT fits CHECK (tag IN ('a ', 'b') OR t_id IS NULL)")
+        release.server.psql(UPDATE, conn.info.dbname)
+        for key in KEYS:
+            enter(conn, Family("shadow", key, "verify"))
+            run_phases(conn, "t", first="indexes")
+            assert_migrated(conn, ROWS)
+        assert one(conn, "SELECT sum(extra) FROM shadow_int_verify.t WHERE n > 0") == 7 * ROWS
+        conn.execute("UPDATE shadow_uuid_verify.c SET tag = 'a '")
+        with fails("23514", "fits"):
+            conn.execute("UPDATE shadow_uuid_verify.c SET tag = 'a'")
 
 
 def test_before_the_update_a_migration_finishes_or_asks_for_it(release):

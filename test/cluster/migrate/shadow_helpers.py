@@ -1,7 +1,6 @@
 """Drives the shadow method, by SQL and by its command, and compares what it leaves."""
 
 import contextlib
-import re
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
@@ -10,7 +9,7 @@ from psycopg import sql
 
 from harness import one
 from harness.server import BINDIR
-from migration_helpers import call, dump_changes, schema_dump
+from migration_helpers import call
 
 COMMAND = BINDIR / "snowflake-migrate"
 PHASES = ["start", "backfill", "indexes", "verify", "finish"]
@@ -90,6 +89,10 @@ def phase_of(conn, table):
                [table])
 
 
+def columns(conn, table):
+    return [column.name for column in conn.execute(f"TABLE {table} LIMIT 0").description]
+
+
 def _environment(server, info):
     return server.client_env(PGDATABASE=info.dbname, PGUSER=info.user)
 
@@ -111,26 +114,6 @@ def running_command(server, conn, *args, **options):
             yield process
         finally:
             process.terminate()
-
-
-def _in_any_column_order(dump):
-    def sort_lines(match):
-        return "\n".join([match[1], *sorted(s.rstrip(",") for s in match[2].splitlines()), ")"])
-
-    def sort_list(match):
-        return f"{match[1]}({', '.join(sorted(match[2].split(', ')))})"
-
-    dump = re.sub(r" CONSTRAINT \S+ NOT NULL", " NOT NULL", dump)  # only some partitions show it
-    dump = re.sub(r"^(CREATE TABLE .* \()\n((?:    .*\n)*)\)", sort_lines, dump, flags=re.M)
-    dump = re.sub(r"(ADD TABLE ONLY \S+ |CREATE STATISTICS .* ON )\(?([^()]*?)\)?"
-                  r"(?= FROM| WHERE|;)", sort_list, dump)
-    return "\n".join(sorted(dump.splitlines()))
-
-
-def schema_differences(server, first, second):
-    """The lines that only one of two databases' schema dumps has, column order apart."""
-    return dump_changes(*(_in_any_column_order(schema_dump(server, name))
-                          for name in (first, second)))
 
 
 @contextlib.contextmanager

@@ -5,7 +5,7 @@ import pytest
 from application_helpers import SERIAL, UUID, found, function, told, trigger
 from copy_helpers import migrate_online
 from harness import one
-from migration_helpers import migrate, migrate_all, owned_database, superuser
+from migration_helpers import migrate, migrate_all, owned_database, plan_all, superuser
 
 ROWS = "INSERT INTO t (name) SELECT 'n' FROM generate_series(1, 50);"
 RENUMBER = {"renumber": True}
@@ -162,18 +162,19 @@ def test_a_locked_suspect_is_named_without_waiting(server):
             assert "public.c.t_id" in told(found(conn))
 
 
-@pytest.mark.parametrize("body, is_positional", [
-    ("INSERT INTO t VALUES (1, 'a')", True), ("INSERT INTO history SELECT NEW.*", True),
-    ("INSERT INTO history (a, b, c) SELECT * FROM t", True), ("SELECT 1, 'a' INTO r", True),
+@pytest.mark.parametrize("body, takes_every_column", [
+    ("INSERT INTO history SELECT NEW.*", True),
+    ("INSERT INTO history (a, b, c) SELECT * FROM t", True),
     ("r := ROW(1, 'a', NULL)::t", True), ("SELECT * INTO n FROM t", True),
     ("EXECUTE 'INSERT INTO ' || current_user || ' SELECT ($1).*' USING NEW", True),
+    ("INSERT INTO t VALUES (1, 'a')", False), ("SELECT 1, 'a' INTO r", False),
     ("INSERT INTO t (id) VALUES (1)", False), ("SELECT * INTO r FROM t", False),
     ("INSERT INTO history VALUES (NEW.id)", False), ("PERFORM FROM (SELECT * FROM t) s", False)])
-def test_positional_writers(conn, body, is_positional):
+def test_code_that_a_shadow_column_would_break(conn, body, takes_every_column):
     conn.execute(SERIAL + "CREATE TABLE history (a bigint, b text, c timestamptz);"
                  + trigger(body, declare="r t; n bigint;"))
-    writers = conn.execute("SELECT routine::text FROM _snowflake.positional_writers('{t}')")
-    assert writers.fetchall() == [("g()",)] * is_positional
+    said = told(plan_all(conn, ["t"], method="shadow"))
+    assert ("gains a column, a shadow" in said) == takes_every_column
 
 
 def test_reading_a_function_does_not_change_how_it_runs(conn):

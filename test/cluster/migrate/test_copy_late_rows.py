@@ -4,11 +4,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from copy_helpers import migrate_online
+from copy_helpers import Held, migrate_online
 from harness import one, wait_until
 from migration_helpers import fails, superuser
 from shadow_helpers import another, make_family
-from test_copy_meanwhile import Held
 from torture.copy_campaign import add_gate
 
 

@@ -1,85 +1,12 @@
 """What happens while the copy method runs: changes of schema and storage, snapshots, aborts."""
 
-import threading
-
 import pytest
 
-from copy_helpers import assert_clean, migrate_online, paused_after
+from copy_helpers import Held, assert_clean, interrupt, let_rounds_pass, migrate_online, paused_after
 from harness import one, wait_until
 from migration_helpers import (call, column_type, dump_and_restore, fails, findings, new_role,
                                schema_dump, superuser)
 from shadow_helpers import another, assert_migrated, make_family, phase_of
-
-# It waits between transactions, so that it holds no lock, until the table `go` has a row.
-HOLD = """
-    CREATE TABLE go (); GRANT SELECT ON go TO PUBLIC;
-    ALTER FUNCTION _snowflake.copy_next RENAME TO next_stage;
-    CREATE FUNCTION _snowflake.copy_next(plan _snowflake.copy_plan, INOUT run _snowflake.copy_run,
-                                         OUT sources _snowflake.copy_source[])
-    LANGUAGE plpgsql AS $$
-    DECLARE next record;
-    BEGIN
-        IF run.stage = '{stage}' AND NOT EXISTS (SELECT FROM go) THEN
-            PERFORM set_config('application_name', 'held', false), pg_sleep(0.02);
-        ELSE
-            next := _snowflake.next_stage(plan, run);
-            run := next.run;
-            sources := next.sources;
-        END IF;
-    END $$"""
-
-
-class Held:
-    """A migration of t that waits before a stage during a `with` block, and ends after it."""
-
-    def __init__(self, server, conn, stage="swap", **options):
-        self.server, self.conn, self.stage, self.options = server, conn, stage, options
-        self.thread, self.error = threading.Thread(target=self.migrate), None
-
-    def migrate(self):
-        try:
-            with self.own:
-                self.notices = migrate_online(self.own, "t", **self.options)
-        except Exception as error:  # raised again by __exit__
-            self.error = error
-
-    def __enter__(self):
-        with superuser(self.server, self.conn) as admin:
-            admin.execute(HOLD.format(stage=self.stage))
-            admin.execute(f"ALTER TABLE go OWNER TO {self.conn.info.user}")
-        self.own = another(self.server, self.conn)
-        self.pid = self.own.info.backend_pid
-        self.thread.start()
-        wait_until(lambda: self.error or one(
-            self.conn, "SELECT EXISTS (SELECT FROM pg_stat_activity WHERE application_name = 'held'"
-                       " AND datname = current_database())"))
-        return self
-
-    def release(self):
-        self.conn.execute("INSERT INTO go DEFAULT VALUES")
-
-    def __exit__(self, failure, *_):
-        if failure:  # or it could wait for ever for a transaction that the test has left open
-            self.server.value("SELECT pg_terminate_backend(%s)", [self.pid])
-        else:
-            self.release()
-        self.thread.join()
-        if self.error and not failure:
-            raise self.error
-
-
-def interrupt(server, conn, routine="copy_index", arguments="'{t}'"):
-    with paused_after(server, conn, routine, arguments) as migration:
-        conn.execute("SELECT pg_cancel_backend(pid) FROM pg_locks"
-                     " WHERE locktype = 'advisory' AND NOT granted")
-        assert migration.exception().sqlstate == "57014"
-
-
-def let_rounds_pass(conn):
-    """Returns once three more rounds have been run on t, or it has been swapped."""
-    for _ in range(3):
-        conn.execute("INSERT INTO t DEFAULT VALUES")
-        wait_until(lambda: not one(conn, "SELECT (_snowflake.copy_status('t', 1)).backlog"))
 
 
 def test_the_application_sees_no_change_before_the_swap_and_keeps_its_positions(server, owner):

@@ -2,11 +2,10 @@
 
 import pytest
 
-from copy_helpers import assert_clean, migrate_online
+from copy_helpers import Held, assert_clean, let_rounds_pass, migrate_online
 from harness import one
 from migration_helpers import column_type, fails, new_role, superuser
 from shadow_helpers import another
-from test_copy_meanwhile import Held, let_rounds_pass
 
 NORMAL = ("CREATE OR REPLACE FUNCTION normal(text) RETURNS text IMMUTABLE LANGUAGE plpgsql "
           "AS 'BEGIN RETURN {}($1); END'")

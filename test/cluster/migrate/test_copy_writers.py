@@ -1,9 +1,8 @@
 """The copy method follows every way in which a row can be written."""
 
-from copy_helpers import assert_clean
+from copy_helpers import Held, assert_clean, let_rounds_pass
 from harness import one, wait_until
 from shadow_helpers import another, make_family
-from test_copy_meanwhile import Held, let_rounds_pass
 
 PARTS = """
     CREATE TABLE p (t_id uuid REFERENCES t ON UPDATE CASCADE ON DELETE CASCADE, n int, side int,

@@ -1,4 +1,4 @@
-"""docs/migration-findings.md lists every code in the source, and no other."""
+"""The table of codes, the checks and docs/migration-findings.md agree."""
 
 import re
 
@@ -7,34 +7,22 @@ from doc_page import blocks
 from harness import ROOT, one
 
 PAGE = (ROOT / "docs/migration-findings.md").read_text()
-# The places where a routine that gives findings spells a code.
-SPELLINGS = [r"'(?:blocker|warning)'(?: END)?,\s+'(\w+)'",
-             r"^ +\((?:\d, )?'(\w+)',(?: CASE|$| \($| format| 'it )",
-             r"SELECT (?:DISTINCT )?'(\w+_\w+)', ",
-             r"blocker_code := '(\w+)'"]
-CHOSEN = r"(?:THEN|ELSE) '([a-z]+_[a-z_]+|lastval)'"
+SECTIONS = {"acceptable": "Blockers that you can accept", "blocker": "Blockers that you must fix",
+            "warning": "Warnings"}
 
 
-def listed(text):
-    return re.findall(r"^\| `(\w+)` \|", text, re.M)
+def test_the_page_lists_each_code_once_under_its_kind(db):
+    listed = [(code, kind) for kind, title in SECTIONS.items() for code in re.findall(
+        r"^\| `(\w+)` \|", PAGE.split(f"\n## {title}\n")[1].split("\n## ")[0], re.M)]
+    assert sorted(listed) == sorted(db.execute("SELECT code, kind FROM _snowflake.finding_codes()"))
 
 
-def codes_in_source():
-    codes = set()
-    for path in (ROOT / "src/sql/migrate").rglob("*.sql"):
-        for routine in path.read_text().split("CREATE FUNCTION"):
-            if re.search(r"'blocker'|'warning'|TABLE \(code text|(blocker|warning)_code", routine):
-                codes.update(*(re.findall(p, routine, re.M) for p in [*SPELLINGS, CHOSEN]))
-    return {code for code in codes if not code.startswith("pg_")}
-
-
-def test_the_page_lists_each_code_once():
-    assert sorted(listed(PAGE)) == sorted(codes_in_source())
-
-
-def test_the_page_says_which_can_be_accepted(db):
-    section = PAGE.split("## Blockers that you can accept")[1].split("\n## ")[0]
-    assert sorted(listed(section)) == sorted(one(db, "SELECT _snowflake.acceptable_codes()"))
+def test_a_check_gives_each_code(db):
+    """The other way round is asserted whenever a migration is reviewed."""
+    assert db.execute("""
+        SELECT code FROM _snowflake.finding_codes() WHERE NOT EXISTS (
+            SELECT FROM pg_proc WHERE pronamespace = '_snowflake'::regnamespace
+                                  AND strpos(prosrc, quote_literal(code)) > 0)""").fetchall() == []
 
 
 def test_the_examples_run(server, db):

@@ -44,7 +44,7 @@ def test_help_and_bad_usage(server, db):
     for args, message in [(["missing"], "does not exist"), (["t", "--batch-size=0"], "positive"),
                           (["t", "--retries", "x'y"], "invalid input"),
                           (["t", "--no-activate"], "--stop-before-finish"),
-                          (["t", "--accept=x"], "not a blocker that can be accepted"),
+                          (["t", "--accept=orphans"], "not a blocker that can be accepted"),
                           (["t", "-d", "postgres"], "not installed"),
                           (["t", "-d", "missing"], "does not exist")]:
         assert message in run_command(server, db, *args, status=1)
@@ -83,7 +83,7 @@ def test_dry_run_stop_and_abort(server, db):
     before = schema_dump(server, db.info.dbname)
     assert "storage of its copy" in run_command(server, db, "--dry-run", "t")
     shown = run_command(server, db, "--dry-run", "--method=shadow", "t")
-    for phrase in "position", "CONCURRENTLY", "RENAME COLUMN id_new TO id":
+    for phrase in "CONCURRENTLY", "storage of its copy", "DROP COLUMN id_new":
         assert phrase in shown
     db.execute("ALTER TABLE c ADD t_id_new int")
     assert "blocker: public.c" in run_command(server, db, "--dry-run", "--method=shadow", "t",
@@ -219,5 +219,7 @@ def test_several_tables_schemas_and_all(server, db):
 
 def test_the_manual_s_examples(server, db):
     db.execute("CREATE TABLE orders (id serial PRIMARY KEY); INSERT INTO orders DEFAULT VALUES")
-    server.psql("\n".join(blocks("migrating-online.md", "sql")), db.info.dbname)
+    examples = [block for heading in ("Migrating online", "Replicas and change feeds")
+                for block in blocks("migrating-online.md", "sql", heading)]
+    server.psql("\n".join(examples), db.info.dbname)
     assert phase_of(db, "orders") == "done"

@@ -1,10 +1,10 @@
-"""The examples in docs/migrating-shadow.md."""
+"""The manual's examples of the shadow method."""
 
 from doc_page import blocks
 from harness import one, wait_until
 from shadow_helpers import phase_of, run_phases
 
-PAGE = "migrating-shadow.md"
+PAGE = "migrating-online.md"
 
 
 def test_the_phases(server, db):
@@ -29,7 +29,7 @@ def test_the_old_column_wins(db):
 def test_the_recipe_for_a_subscriber(make_server):
     server = make_server({"wal_level": "logical", "wal_retrieve_retry_interval": "100ms"})
     source, target = server.create_database(), server.create_database(extension=False)
-    before, after = blocks(PAGE, "sql", "Logical subscribers")
+    before, after = blocks(PAGE, "sql", "Subscribers of shadowed tables")
     with server.connect(source) as conn, server.connect(target) as subscriber:
         for side in conn, subscriber:
             side.execute("CREATE TABLE orders (id serial PRIMARY KEY)")

@@ -1,4 +1,4 @@
-"""A foreign key's twin on the shadow columns must never act before the original."""
+"""Foreign keys act once, and the shadows follow."""
 
 from harness import one
 from migration_helpers import fails
@@ -19,22 +19,12 @@ CHILD = """
     CREATE TRIGGER note AFTER UPDATE OR DELETE ON "{name}" FOR EACH ROW EXECUTE FUNCTION note()"""
 
 
-def make_names_sort_late(conn):
-    """Gives the foreign keys so far the trigger names of a cluster whose OIDs are about to gain a
-    digit, which takes too long to bring about."""
-    for table, name in conn.execute("SELECT tgrelid::regclass::text, tgname FROM pg_trigger "
-                                    "WHERE tgisinternal").fetchall():
-        kind, _, oid = name.rpartition("_")
-        conn.execute(f'ALTER TRIGGER "{name}" ON {table} RENAME TO "{kind}_999{oid}"')
-
-
 @both_keys
 def test_each_action_happens_once(owner, key):
     owner.execute(TEAMS.format(key=key, id={"int": "n", "uuid": "md5(n::text)::uuid"}[key]))
     for name, action in ACTIONS.items():
         owner.execute(CHILD.format(name=name, key=key, action=action,
                                    default="DEFAULT 1" if key == "int" else ""))
-    make_names_sort_late(owner)
     run_phases(owner, "team", last="indexes")
     assert index_statements(owner, "team") == []
 
@@ -48,10 +38,12 @@ def test_each_action_happens_once(owner, key):
     assert one(owner, "SELECT array_agg(child) FROM fired") == list(ACTIONS)
 
 
-def test_twins_that_a_restore_left_in_front_are_moved_back(owner):
+def test_an_earlier_release_s_foreign_key_that_a_restore_left_in_front_is_dropped(owner):
     owner.execute(TEAMS.format(key="int", id="n"))
     owner.execute(CHILD.format(name="player", key="int", action="SET DEFAULT", default="DEFAULT 1"))
     run_phases(owner, "team", last="verify")
+    owner.execute("ALTER TABLE player ADD CONSTRAINT player_snowflake_0123abcd "
+                  "FOREIGN KEY (team_id_new) REFERENCES team (id_new) ON DELETE SET DEFAULT")
     name = one(owner, "SELECT min(tgname::text) FROM pg_trigger WHERE tgrelid = 'team'::regclass")
     owner.execute(f'ALTER TRIGGER "{name}" ON team RENAME TO "RI_ConstraintTrigger_a_99999"')
     with fails("23503"):

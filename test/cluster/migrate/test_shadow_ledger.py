@@ -40,7 +40,8 @@ def test_no_write_fails_or_is_lost(server, key):
         with Ledger(server, conn.info.dbname, key, rows=4000, user=conn.info.user) as ledger:
             for args in ["--stop-before-finish"], ["--abort"], ["--stop-before-finish"], []:
                 ledger.let_write()
-                run_command(server, conn, "parent", "--batch-size=200", *OPTIONS[key], *args)
+                options = [] if "--abort" in args else ["--batch-size=200", *OPTIONS[key]]
+                run_command(server, conn, "parent", *options, *args)
             ledger.let_write()
         assert_done(conn, key)
 

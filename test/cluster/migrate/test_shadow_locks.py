@@ -1,5 +1,7 @@
 """The shadow method's locks: they give way to the application, and name who is in the way."""
 
+import pytest
+
 from harness import one, wait_until
 from migration_helpers import fails
 from shadow_helpers import (another, assert_migrated, in_background, make_family, run_phase,
@@ -38,15 +40,18 @@ def test_a_lock_that_is_not_granted_names_its_holder(server, owner):
     assert_migrated(owner)
 
 
-def test_a_transaction_that_reads_and_then_writes_is_never_deadlocked(server, owner):
+@pytest.mark.parametrize("phase, mode", [("start", "ShareLock"), ("finish", "AccessExclusiveLock")])
+def test_a_transaction_that_reads_and_then_writes_is_never_deadlocked(server, owner, phase, mode):
     make_family(owner)
-    run_phases(owner, "t", last="verify")
+    if phase == "finish":
+        run_phases(owner, "t", last="verify")
     with another(server, owner) as app:
         app.execute("BEGIN; SELECT FROM t LIMIT 1")
-        finish = in_background(server, owner, "finish", lock_timeout="20ms")
-        query = "SELECT count(*) FROM pg_locks WHERE mode = 'ShareLock' AND relation = %s::regclass"
-        while not finish.done() and not one(owner, query, ["t"]):  # too brief for wait_until
+        running = in_background(server, owner, phase, lock_timeout="20ms")
+        query = "SELECT count(*) FROM pg_locks WHERE mode = %s AND relation = 't'::regclass"
+        while not running.done() and not one(owner, query, [mode]):  # too brief for wait_until
             owner.execute("SELECT pg_sleep(0.002)")
         app.execute("UPDATE t SET n = n WHERE n = 1; COMMIT")
-    finish.result()
+    running.result()
+    run_phases(owner, "t", first="backfill")
     assert_migrated(owner)

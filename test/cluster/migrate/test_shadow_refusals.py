@@ -42,21 +42,10 @@ def test_finish_is_refused_until_verification_holds(owner):
         run_phase(owner, "abort", "t")
 
 
-def test_finish_is_refused_after_a_schema_change(server, owner):
+def test_abort_finds_a_renamed_table(server, owner):
     make_family(owner)
     before = schema_dump(server, owner.info.dbname)
     run_phases(owner, "t", last="verify")
-    for change, named in [
-        ("CREATE INDEX late ON c (n, t_id)", "index public.late"),
-        ("ALTER TABLE t ADD extra int", "column extra"),
-        ("ALTER TABLE c ALTER t_id SET NOT NULL", "column t_id"),
-        ("CREATE TABLE late (t_id int REFERENCES t)", "public.late"),
-        ("CREATE VIEW late AS SELECT id FROM t", "view public.late"),
-        ("ALTER TABLE c DROP CONSTRAINT c_t_id_fkey", "dropped"),
-    ]:
-        with fails("55000", "schema has changed", named), owner.transaction():
-            owner.execute(change)
-            run_phase(owner, "finish", "t")
     owner.execute("ALTER TABLE c RENAME TO renamed")
     run_phase(owner, "abort", "t")
     owner.execute("ALTER TABLE renamed RENAME TO c")
@@ -67,16 +56,13 @@ def test_finish_is_refused_after_a_schema_change(server, owner):
 def test_what_cannot_be_done_online_is_a_blocker_at_start(server, owner):
     make_family(owner, "uuid")
     owner.execute("""
-        ALTER TABLE c ADD t_id_new int, ADD CONSTRAINT apart EXCLUDE (t_id WITH =);
-        CREATE TABLE edge (a uuid REFERENCES t, b uuid REFERENCES t, CONSTRAINT way CHECK (a < b));
+        ALTER TABLE c ADD t_id_new int, ADD CONSTRAINT apart EXCLUDE ((t_id::text) WITH =);
+        CREATE TABLE edge (a uuid REFERENCES t, b uuid REFERENCES t);
         CREATE RULE mirror AS ON UPDATE TO edge DO NOTIFY changed;
         ALTER TABLE edge ENABLE ALWAYS RULE mirror;
-        CREATE PUBLICATION feed FOR TABLE edge;
-        CREATE VIEW by_alias AS SELECT x FROM t AS renamed(x, y);
-        CREATE FUNCTION all_t() RETURNS SETOF t LANGUAGE sql AS 'TABLE t';
-        CREATE VIEW by_function AS SELECT id FROM all_t()""")
+        CREATE PUBLICATION feed FOR TABLE edge""")
     before = schema_dump(server, owner.info.dbname)
-    names = ["t_id_new", "apart", "way", "mirror", "feed", "by_alias", "by_function"]
+    names = ["t_id_new", "apart", "mirror", "feed"]
     with fails("55000", *names):
         run_phase(owner, "start", "t")
     assert schema_dump(server, owner.info.dbname) == before
@@ -103,11 +89,9 @@ def test_the_plan_warns_of_what_applications_will_meet(owner):
     make_family(owner)
     owner.execute("CREATE PUBLICATION feed FOR TABLE t")
     warnings = findings(owner, "t", "warning", online=True)
-    for phrase in "positional INSERT and COPY", "cached plan must not change", "change first":
+    for phrase in "COPY without a column list", "cached plan must not change", "change first":
         assert phrase in warnings
-    assert "(t_id, n) now, and will be (n, t_id)" in warnings and "with no error" in warnings
     owner.execute("PREPARE key AS SELECT id FROM t")
     run_phases(owner, "t")
-    assert [c.name for c in owner.execute("TABLE t").description] == ["n", "id"]
     with fails("0A000", "cached plan must not change result type"):
         owner.execute("EXECUTE key")

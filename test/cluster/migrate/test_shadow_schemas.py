@@ -1,14 +1,14 @@
-"""The shadow method leaves what the one-call method does, apart from the order of columns."""
+"""The shadow method leaves what the one-call method does."""
 
 import itertools
 
 import pytest
 
+from copy_helpers import assert_same_schema
 from harness import one
 from migration_helpers import (checksum, dependants_script, dump_and_restore, load_shop, migrate,
                                owned_database, schema_dump)
-from shadow_helpers import (phase_of, run_command, run_phase, run_phases, schema_differences,
-                            twin_database)
+from shadow_helpers import phase_of, run_command, run_phase, run_phases, twin_database
 
 pytestmark = pytest.mark.slow
 
@@ -142,23 +142,19 @@ def test_same_result_as_one_call(server, schema, key):
         assert phase_of(conn, "t") == "done"
         assert checksum(conn, "TABLE joined") == rows
         assert conn.execute(CONSTRAINTS).fetchall() == twin.execute(CONSTRAINTS).fetchall()
-        assert schema_differences(server, twin.info.dbname, conn.info.dbname) == ([], [])
+        assert_same_schema(server, conn, twin)
 
 
 def test_every_kind_of_dependant(server):
-    def load(conn):
-        conn.execute(script)
-        conn.execute("ALTER TABLE part DROP CONSTRAINT one_spare")  # an exclusion constraint
-
     with owned_database(server) as conn:
         script = dependants_script(server, conn.info.user)
-        with twin_database(server, conn, load) as twin:
+        with twin_database(server, conn, lambda each: each.execute(script)) as twin:
             conn.execute("SET xmloption = document; SET array_nulls = off; SET row_security = off;"
                          "SET IntervalStyle = sql_standard; SET transform_null_equals = on")
             run_phases(conn, "item", activate=False)
             migrate(twin, "item", activate=False)
             assert conn.execute(CONSTRAINTS).fetchall() == twin.execute(CONSTRAINTS).fetchall()
-            assert schema_differences(server, twin.info.dbname, conn.info.dbname) == ([], [])
+            assert_same_schema(server, conn, twin)
 
 
 def test_every_key_of_the_shop(server):
@@ -171,7 +167,7 @@ def test_every_key_of_the_shop(server):
             run_command(server, conn, table, "--method=shadow", *(
                 f"--{name.replace('_', '-')}={''.join(value)}" for name, value in options.items()))
             migrate(twin, table, **options)
-        assert schema_differences(server, twin.info.dbname, conn.info.dbname) == ([], [])
+        assert_same_schema(server, conn, twin)
         products = "SELECT id, id_old, name FROM product"
         assert checksum(conn, products) == checksum(twin, products)
         restored = dump_and_restore(server, conn.info.dbname)
@@ -197,7 +193,7 @@ def test_sequence_carries_on_until_activation(server, key):
         run_command(server, conn, "t", "--method=shadow", "--no-activate")
         migrate(twin, "t", activate=False)
         assert phase_of(conn, "t") == "widened"
-        assert schema_differences(server, twin.info.dbname, conn.info.dbname) == ([], [])
+        assert_same_schema(server, conn, twin)
         assert one(conn, insert) == one(twin, insert)
         run_command(server, conn, "t", "--no-activate")
         assert phase_of(conn, "t") == "widened"

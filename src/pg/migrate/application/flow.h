@@ -66,9 +66,8 @@ struct Run {
 
 // What a statement's text says and its analyzed tree does not.
 struct Spelling {
-    List* casts;             // of TypeCast; the parser drops one to the type that a value has now
-    List* stars;             // the locations of each *
-    List* unlisted_inserts;  // of RangeVar, the targets of each INSERT with no column list
+    List* casts;  // of TypeCast; the parser drops one to the type that a value has now
+    List* stars;  // the locations of each *
 };
 
 // The object being read, and where in it.

@@ -194,11 +194,8 @@ void assign_row(Place& place, Variable& row, List* columns) {
         row.fields = field_variables(*place.run, row, columns);
         return;
     }
-    const Oid rel = OidIsValid(row.term.type) ? get_typ_typrelid(row.term.type) : InvalidOid;
     for (int i = 0; i < Min(list_length(row.fields), list_length(columns)); i++) {
         const Term& value = *static_cast<Term*>(list_nth(columns, i));
-        if (i == 0 && OidIsValid(rel) && value.star_of != rel)
-            report(place, {.kind = "row written", .target = rel});
         assign(place, *static_cast<Variable*>(list_nth(row.fields, i)), value);
     }
 }

@@ -60,9 +60,6 @@ bool prepare(Node* node, void* context) {
     } else if (const auto* path = NODE_AS(A_Indirection, node)) {
         if (IsA(llast(path->indirection), A_Star))
             spelling.stars = lappend_int(spelling.stars, exprLocation(path->arg));
-    } else if (const auto* insert = NODE_AS(InsertStmt, node)) {
-        if (insert->cols == NIL && insert->selectStmt != nullptr)
-            spelling.unlisted_inserts = lappend(spelling.unlisted_inserts, insert->relation);
     } else if (const auto* cte = NODE_AS(CommonTableExpr, node)) {
         if (cte->cycle_clause != nullptr) {  // the server's walker leaves it out
             prepare(cte->cycle_clause->cycle_mark_value, context);
@@ -183,8 +180,6 @@ Query* analyze(Place& place, const Names& names, Node* statement) {
     state->p_paramref_hook = resolve_number;
     Query* query = transformStmt(state, statement);
     free_parsestate(state);
-    for (const auto* table : Each<RangeVar>{place.spelling.unlisted_inserts})
-        report(place, {.kind = "row written", .target = RangeVarGetRelid(table, NoLock, true)});
     return query;
 }
 

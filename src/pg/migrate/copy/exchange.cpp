@@ -156,7 +156,10 @@ List* check_exchange(const Emptied* emptied, Relation target, Relation copy) {
     require_same_rows(target, copy);
     if (RelationGetNumberOfBlocks(target) > 0)
         refuse_exchange(target, "Rows were written to it during the swap, as by an event trigger.");
-    return pair_indexes(target, copy);
+    // Reading an index's expressions folds their constants, and so calls the owner's functions.
+    List* pairs = NIL;
+    guarded(list_make1_oid(target->rd_rel->relowner), [&] { pairs = pair_indexes(target, copy); });
+    return pairs;
 }
 
 }  // namespace

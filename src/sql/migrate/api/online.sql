@@ -1,4 +1,78 @@
--- The public routines of both online methods.
+-- The public routines that serve both online methods, and the choice between those for each key.
+
+-- The call, cut into parts that run one after the other: each migration that is under way on a table that it asks
+-- for, and then the other keys, which are copied. So no key gets the method or the options of another. A copy
+-- migration with the call's own options takes the other keys in, since they may have to change together.
+CREATE FUNCTION _snowflake.online_parts(request _snowflake.request) RETURNS _snowflake.request[]
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET jit = off AS $$
+DECLARE
+    asked _snowflake.table_column[];
+    part _snowflake.request := request;
+    options jsonb;
+    under_way record;
+    parts _snowflake.request[];
+    covered regclass[] := '{}'::regclass[];
+BEGIN
+    PERFORM _snowflake.check_request(request);
+    asked := _snowflake.requested_columns(request);
+    part.renumber := _snowflake.asks_to_renumber(request);
+    options := _snowflake.kept_options(part);
+    FOR under_way IN
+        SELECT s.method, array_agg(s.tbl) AS tables, array_agg(s.tbl) FILTER (WHERE is_asked) AS asked_tables,
+               bool_and(s.details->'options' = options) AND count(*) FILTER (WHERE s.method = 'copy') OVER () = 1
+                   AS takes_others
+        FROM _snowflake.state s, LATERAL (
+            SELECT (s.tbl, s.key) IN (SELECT c.rel, c.col FROM unnest(asked) c)
+                   OR request.key IS NULL AND s.tbl = ANY (request.tables)) named(is_asked)
+        WHERE s.phase NOT IN ('widened', 'done') AND (s.method = 'copy' OR request.method = 'auto')
+        GROUP BY s.method, coalesce(s.details->>'run', s.tbl::text) HAVING bool_or(is_asked)
+        ORDER BY min(s.started_at)
+    LOOP
+        CONTINUE WHEN under_way.takes_others;
+        part := request;
+        part.method := CASE under_way.method WHEN 'online' THEN 'shadow' ELSE 'copy' END;
+        part.other_tables := ARRAY(SELECT c.rel FROM unnest(asked) c EXCEPT SELECT unnest(under_way.tables));
+        parts := parts || part;
+        covered := covered || under_way.asked_tables;
+    END LOOP;
+    request.method := 'copy';
+    request.other_tables := covered;
+    IF parts IS NULL OR EXISTS (SELECT FROM unnest(asked) c WHERE c.rel <> ALL (covered)) THEN
+        parts := parts || request;
+    END IF;
+    RETURN parts;
+END
+$$;
+
+-- The shadow migration of a part.
+CREATE FUNCTION _snowflake.shadow_of_part(part _snowflake.request) RETURNS _snowflake.shadow_state
+LANGUAGE sql SET search_path = pg_catalog, pg_temp SET jit = off AS $$
+    SELECT _snowflake.shadow_resumed(
+        _snowflake.shadow_resume((_snowflake.requested_tables(part))[1], NULL, part.lock_timeout, part.retries), part)
+$$;
+
+-- Refuses options that do not fit a later part before an earlier one has changed anything.
+CREATE FUNCTION _snowflake.checked_parts(request _snowflake.request) RETURNS _snowflake.request[]
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET jit = off AS $$
+DECLARE
+    parts _snowflake.request[];
+    part _snowflake.request;
+BEGIN
+    IF request.method NOT IN ('auto', 'copy') THEN
+        PERFORM _snowflake.bad_option(format('invalid value for "method": %L', request.method),
+                                      'Use ''auto'' or ''copy''. snowflake_migrate_start() begins the shadow method.');
+    END IF;
+    parts := _snowflake.online_parts(request);
+    FOREACH part IN ARRAY parts[2:] LOOP
+        IF part.method = 'shadow' THEN
+            PERFORM _snowflake.shadow_of_part(part);
+        ELSE
+            PERFORM _snowflake.copy_job(part);
+        END IF;
+    END LOOP;
+    RETURN parts;
+END
+$$;
 
 -- A procedure that commits cannot pin search_path, so it uses only qualified names and no operator.
 CREATE PROCEDURE @extschema@.snowflake_migrate_online(
@@ -7,42 +81,93 @@ CREATE PROCEDURE @extschema@.snowflake_migrate_online(
     keep_old_as name DEFAULT NULL, layout @extschema@.snowflake_layout DEFAULT NULL, worker int DEFAULT NULL,
     lock_timeout text DEFAULT NULL, retries int DEFAULT NULL, activate boolean DEFAULT true,
     renumber boolean DEFAULT NULL, skip_blocked boolean DEFAULT false, accept text[] DEFAULT NULL,
-    batch_size int DEFAULT NULL, pause interval DEFAULT NULL, max_lag interval DEFAULT NULL)
+    batch_size int DEFAULT NULL, pause interval DEFAULT NULL, max_lag interval DEFAULT NULL,
+    method text DEFAULT 'auto')
 LANGUAGE plpgsql AS $$
 DECLARE
     request _snowflake.request := _snowflake.request_of(
-        'copy', tables, schemas, key, also, time_from, time_zone, bad_time, keep_old_as, layout, worker, lock_timeout,
-        retries, activate, renumber, skip_blocked, accept);
-    run _snowflake.copy_run;
-    plan _snowflake.copy_plan;
-    result record;
+        coalesce(method, 'auto'), tables, schemas, key, also, time_from, time_zone, bad_time, keep_old_as, layout,
+        worker, lock_timeout, retries, activate, renumber, skip_blocked, accept);
+    pace _snowflake.pace := _snowflake.pace_of('copy', batch_size, pause, max_lag);
+    part _snowflake.request;
+    state _snowflake.shadow_state;
 BEGIN
     COMMIT;  -- inside a transaction block, fails before any work is done
-    run := _snowflake.copy_begin(request, batch_size, pause, max_lag);
-    COMMIT;
-    WHILE pg_catalog.textne(run.stage, 'done') LOOP
-        IF pg_catalog.texteq(run.stage, 'review') THEN
-            result := _snowflake.copy_review(request, run);
-            plan := result.plan;
+    FOREACH part IN ARRAY _snowflake.checked_parts(request) LOOP
+        IF pg_catalog.texteq(part.method, 'copy') THEN
+            CALL _snowflake.copy_migrate(part, pace);
         ELSE
-            result := _snowflake.copy_next(plan, run);
-            IF result.sources IS NOT NULL THEN
-                plan.sources := result.sources;
-            END IF;
+            state := _snowflake.shadow_of_part(part);
+            CALL _snowflake.shadow_backfill(state, _snowflake.pace_of('backfill', batch_size, pause, max_lag));
+            CALL _snowflake.shadow_finish(state, pace);
         END IF;
-        run := result.run;
-        COMMIT;
     END LOOP;
-    PERFORM _snowflake.release_claims(run.claimed);
 END
 $$;
 COMMENT ON PROCEDURE @extschema@.snowflake_migrate_online IS
     'Migrates keys to snowflake IDs by copying their tables while they are in use; call it again to resume';
 
+-- The record of the migration to abort; all NULL if the table has had none and no key is named.
+CREATE FUNCTION _snowflake.record_to_abort(tbl regclass, key name, method text) RETURNS _snowflake.state
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    latest _snowflake.state := _snowflake.latest_record(tbl, key);
+BEGIN
+    IF latest.phase IS NULL AND key IS NOT NULL THEN
+        RAISE object_not_in_prerequisite_state USING
+            MESSAGE = format('no online migration of %s has been started', _snowflake.column_name(tbl, key)),
+            HINT = 'snowflake_migrations lists the keys that are being migrated.';
+    ELSIF NOT latest.record ? 'pending' THEN
+        RAISE object_not_in_prerequisite_state USING
+            MESSAGE = format('the migration of %s is past its swap, and cannot be aborted', tbl),
+            DETAIL = format('It is in phase %s.', latest.phase),
+            HINT = 'Once it has finished, snowflake_migrate_undo() goes back.';
+    ELSIF method <> 'auto' AND latest.method <> _snowflake.recorded_method(method) THEN
+        RAISE object_not_in_prerequisite_state USING
+            MESSAGE = format('%s is not being migrated by the %s method', tbl, method),
+            HINT = 'Leave the method out to abort it all the same.';
+    END IF;
+    RETURN latest;
+END
+$$;
+
+-- With or without a migration to abort, it drops the work tables that none needs.
+CREATE FUNCTION _snowflake.abort(tbl regclass, request _snowflake.request) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    job _snowflake.job := _snowflake.empty_job(request);
+    latest _snowflake.state;
+    state _snowflake.shadow_state;
+BEGIN
+    PERFORM _snowflake.check_request(request);
+    IF tbl IS NOT NULL THEN
+        PERFORM _snowflake.claim(ARRAY[tbl], false);
+        latest := _snowflake.record_to_abort(tbl, request.key, request.method);
+    ELSIF request.key IS NOT NULL THEN
+        PERFORM _snowflake.bad_option('"key" needs a table', 'Name the table whose migration is to be aborted.');
+    END IF;
+    IF latest.method = 'copy' THEN
+        job := _snowflake.with_lock_options(_snowflake.copy_abort(tbl), request.lock_timeout, request.retries);
+    ELSIF latest.method IS NOT NULL THEN
+        state := _snowflake.shadow_find(tbl, request.key);
+        job := _snowflake.with_lock_options(state.job, request.lock_timeout, request.retries);
+        state.job := job;
+        PERFORM _snowflake.shadow_abort(state);
+    END IF;
+    PERFORM _snowflake.drop_unused_work_tables(job);
+    IF latest.method IS NOT NULL THEN
+        RAISE NOTICE 'aborted the online migration of %', _snowflake.job_name(job);
+    ELSIF tbl IS NOT NULL THEN
+        RAISE NOTICE 'no online migration of % has been started; nothing to abort', tbl;
+    END IF;
+END
+$$;
+
 CREATE PROCEDURE @extschema@.snowflake_migrate_abort(
-    tbl regclass, key name DEFAULT NULL, lock_timeout text DEFAULT NULL, retries int DEFAULT NULL)
-LANGUAGE sql AS $$
-    SELECT CASE WHEN _snowflake.copy_abort(tbl, key, lock_timeout, retries) THEN NULL
-                WHEN tbl IS NOT NULL THEN _snowflake.shadow_abort(tbl, key, lock_timeout, retries) END
+    tbl regclass, key name DEFAULT NULL, lock_timeout text DEFAULT NULL, retries int DEFAULT NULL,
+    method text DEFAULT 'auto')
+LANGUAGE sql SET jit = off AS $$
+    SELECT _snowflake.abort(tbl, _snowflake.request_of(
+        coalesce(method, 'auto'), NULL, key => key, lock_timeout => lock_timeout, retries => retries))
 $$;
 COMMENT ON PROCEDURE @extschema@.snowflake_migrate_abort IS 'Undoes an online migration that has not been finished';

@@ -1,76 +1,148 @@
--- The plan: every blocker, then every warning, then the steps of the chosen method.
+-- The plan: every blocker, then every warning, then the steps of each key's method.
+
+-- The plan of one part of a call.
+CREATE TYPE _snowflake.part_plan AS (m _snowflake.migration, findings _snowflake.finding[], steps _snowflake.step[]);
 
 -- A rewritten table takes its present size again, and four bytes more a row for each widened column.
 -- All of that goes through the WAL too, with about a sixth on top, unless the table is unlogged or
--- wal_level is minimal. The shadow method writes every row twice.
-CREATE FUNCTION _snowflake.totals(m _snowflake.migration) RETURNS _snowflake.step
+-- wal_level is minimal. The shadow method first updates and indexes every row; its factors were
+-- measured on a parent and an indexed child of a million narrow rows each.
+CREATE FUNCTION _snowflake.totals(method text, changes _snowflake.column_change[]) RETURNS _snowflake.step
 LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
-    SELECT 'totals', 'total',
-           format('%s %s; disk: about %s more until the end; WAL: about %s', count(*),
-                  CASE count(*) WHEN 1 THEN 'table' ELSE 'tables' END, pg_size_pretty(coalesce(sum(bytes), 0)),
-                  pg_size_pretty(round(coalesce(sum(bytes) FILTER (WHERE is_logged), 0)
-                                       * CASE (m.job).method WHEN 'shadow' THEN 3.7 ELSE 1.17 END))),
-           NULL, NULL::bigint, NULL::text[], NULL::oid, false
+    SELECT _snowflake.plan_line('totals', 'total', format(
+               '%s %s; disk: about %s more until the end; WAL: about %s', count(*),
+               CASE count(*) WHEN 1 THEN 'table' ELSE 'tables' END,
+               pg_size_pretty(round(coalesce(sum(bytes), 0) * CASE method WHEN 'shadow' THEN 2.3 ELSE 1 END)),
+               pg_size_pretty(round(coalesce(sum(bytes) FILTER (WHERE is_logged), 0)
+                                    * CASE method WHEN 'shadow' THEN 4.9 ELSE 1.17 END))), NULL)
     FROM (SELECT pg_total_relation_size(c.oid) + greatest(c.reltuples, 0)::bigint * x.added_bytes AS bytes,
-                 c.relpersistence = 'p' AND (current_setting('wal_level') <> 'minimal' OR (m.job).method <> 'one-call')
+                 c.relpersistence = 'p' AND (current_setting('wal_level') <> 'minimal' OR method <> 'one-call')
                      AS is_logged
           FROM (SELECT rel, sum(CASE WHEN keep_old_as IS NULL THEN 4 ELSE 60 END) AS added_bytes
-                FROM unnest(m.changes) GROUP BY rel) x
+                FROM unnest(changes) GROUP BY rel) x
           JOIN pg_class c ON c.oid = x.rel AND c.relkind = 'r') tables
 $$;
 
-CREATE FUNCTION _snowflake.method_steps(m _snowflake.migration) RETURNS SETOF _snowflake.step
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+-- Its steps are empty if they can be worked out, and otherwise NULL.
+CREATE FUNCTION _snowflake.assessed_plan(m _snowflake.migration, method_findings _snowflake.finding[])
+RETURNS _snowflake.part_plan LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    assessed record := _snowflake.assess(m, method_findings);
+    plan _snowflake.part_plan;
 BEGIN
-    CASE (m.job).method
-    WHEN 'copy' THEN RETURN QUERY SELECT * FROM _snowflake.copy_steps(m);
-    WHEN 'shadow' THEN RETURN QUERY SELECT * FROM _snowflake.shadow_steps(m);
-    ELSE RETURN QUERY SELECT * FROM _snowflake.one_call_steps(m);
-    END CASE;
+    plan.m := assessed.m;
+    plan.findings := assessed.findings;
+    IF (SELECT bool_and(k.kind IS NOT NULL) FROM unnest(((plan.m).job).keys) k) THEN
+        plan.steps := '{}';
+    END IF;
+    RETURN plan;
 END
 $$;
 
-CREATE FUNCTION _snowflake.method_findings(job _snowflake.job) RETURNS _snowflake.finding[]
+-- The plan of a shadow migration that is under way.
+CREATE FUNCTION _snowflake.resumed_shadow_plan(state _snowflake.shadow_state) RETURNS _snowflake.part_plan
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    plan _snowflake.part_plan;
 BEGIN
-    IF job.method = 'copy' THEN
-        RETURN ARRAY(SELECT f FROM _snowflake.copy_findings(_snowflake.discover(job)) f);
-    ELSIF job.method = 'shadow' THEN
-        RETURN ARRAY(SELECT f FROM _snowflake.shadow_findings(_snowflake.discover(job)) f);
+    IF _snowflake.shadow_is_preparing(state.phase) THEN
+        state := _snowflake.shadow_with_members(state);
+        plan.m := _snowflake.shadow_discover(state);
+        plan := _snowflake.assessed_plan(plan.m, _snowflake.shadow_finish_findings(state, plan.m));
     END IF;
-    RETURN NULL;
+    plan.steps := _snowflake.shadow_resume_step(state)
+               || CASE WHEN plan.steps IS NOT NULL THEN _snowflake.shadow_finish_steps(state, plan.m) END;
+    RETURN plan;
+END
+$$;
+
+-- It has no steps for a job that the method cannot describe; its findings say why.
+CREATE FUNCTION _snowflake.new_shadow_plan(job _snowflake.job) RETURNS _snowflake.part_plan
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    state _snowflake.shadow_state := _snowflake.shadow_new_state(job);
+    plan _snowflake.part_plan;
+BEGIN
+    plan.m := _snowflake.shadow_new_migration(state);
+    plan := _snowflake.assessed_plan(plan.m, ARRAY(SELECT f FROM _snowflake.shadow_findings(state, plan.m) f));
+    IF plan.steps IS NOT NULL AND cardinality(job.keys) = 1
+       AND NOT EXISTS (SELECT FROM unnest((plan.m).changes) c WHERE NOT _snowflake.owns(c.rel))
+    THEN
+        plan.steps := _snowflake.shadow_steps(state) || _snowflake.shadow_finish_steps(state, plan.m);
+    END IF;
+    RETURN plan;
+END
+$$;
+
+-- `follows` are the tables of the parts before this one. A plan changes nothing, so it waits for its locks as long
+-- as the one-call method does.
+CREATE FUNCTION _snowflake.plan_of_part(request _snowflake.request, follows regclass[]) RETURNS _snowflake.part_plan
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    tables regclass[] := _snowflake.requested_tables(request);
+    job _snowflake.job;
+    plan _snowflake.part_plan;
+BEGIN
+    request.lock_timeout := coalesce(request.lock_timeout, '2s');
+    IF request.method = 'shadow' AND cardinality(tables) = 1 AND EXISTS (
+        SELECT FROM _snowflake.latest_record(tables[1], request.key) s
+        WHERE s.method = 'online' AND s.phase NOT IN ('widened', 'done'))
+    THEN
+        RETURN _snowflake.resumed_shadow_plan(
+            _snowflake.shadow_resumed(_snowflake.shadow_find(tables[1], request.key), request));
+    END IF;
+    job := _snowflake.job_of(request);
+    job.follows := follows;
+    IF job.method = 'shadow' AND cardinality(job.keys) > 0 THEN
+        RETURN _snowflake.new_shadow_plan(job);
+    END IF;
+    plan.m := _snowflake.discover(job);
+    plan := _snowflake.assessed_plan(
+        plan.m, CASE job.method WHEN 'copy' THEN ARRAY(SELECT f FROM _snowflake.copy_findings(plan.m) f) END);
+    IF plan.steps IS NOT NULL AND job.method = 'copy' THEN
+        plan.steps := ARRAY(SELECT s FROM _snowflake.copy_steps(_snowflake.copy_plan_of(plan.m)) s);
+    ELSIF plan.steps IS NOT NULL THEN
+        plan.steps := ARRAY(SELECT s FROM _snowflake.one_call_steps(plan.m) s);
+    END IF;
+    RETURN plan;
 END
 $$;
 
 CREATE FUNCTION _snowflake.plan(request _snowflake.request)
 RETURNS TABLE (step int, severity text, code text, object text, detail text, sql text)
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET jit = off SET lock_timeout = 0 AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET lock_timeout = 0 AS $$
 DECLARE
-    job _snowflake.job := _snowflake.job_of(request);
-    assessed record;
+    part _snowflake.request;
+    plan _snowflake.part_plan;
+    follows regclass[];
+    changes _snowflake.column_change[];
+    findings _snowflake.finding[];
     steps _snowflake.step[];
 BEGIN
+    PERFORM _snowflake.check_request(request);
     PERFORM set_config('lock_timeout', coalesce(request.lock_timeout, '2s'), true);
-    job.lock_timeout := CASE job.method WHEN 'one-call' THEN job.lock_timeout ELSE current_setting('lock_timeout') END;
-    SELECT * INTO assessed FROM _snowflake.assess(job, _snowflake.method_findings(job));
-    IF NOT EXISTS (SELECT FROM unnest(((assessed.m).job).keys) k WHERE k.kind IS NULL)
-       AND cardinality(((assessed.m).job).keys) > 0
-    THEN
-        steps := ARRAY(SELECT s FROM _snowflake.method_steps(assessed.m) s);
-    END IF;
+    FOREACH part IN ARRAY CASE WHEN request.method IN ('auto', 'copy') THEN _snowflake.online_parts(request)
+                               ELSE ARRAY[request] END
+    LOOP
+        plan := _snowflake.plan_of_part(part, follows);
+        follows := follows || _snowflake.requested_tables(part);
+        changes := changes || (plan.m).changes;
+        findings := findings || plan.findings;
+        steps := steps || plan.steps;
+    END LOOP;
     RETURN QUERY
-    SELECT row_number() OVER (ORDER BY line.part, line.place)::int, line.severity, line.code, line.object,
+    SELECT row_number() OVER (ORDER BY line.section, line.place)::int, line.severity, line.code, line.object,
            line.detail, line.sql
     FROM (SELECT array_position('{blocker,warning}', f.severity), f.ordinality, f.severity, f.code, f.object, f.detail,
                  f.sql
-          FROM unnest(assessed.findings) WITH ORDINALITY f
+          FROM unnest(findings) WITH ORDINALITY f
           UNION ALL
           SELECT 3, row_number() OVER (), 'step', s.code, s.object, _snowflake.step_detail(s),
                  array_to_string(s.statements, E';\n')
-          FROM unnest(steps || _snowflake.totals(assessed.m)) s) line(part, place, severity, code, object, detail, sql)
+          FROM unnest(steps || _snowflake.totals(request.method, changes)) s
+         ) line(section, place, severity, code, object, detail, sql)
     ORDER BY 1;
 EXCEPTION WHEN lock_not_available THEN
     PERFORM _snowflake.report_unreadable();
 END
 $$;
-

@@ -1,5 +1,8 @@
 -- The public routines. They do not pin search_path, because "also" is read by the caller's; so they
 -- use only qualified names and no operator. NULL stands for an option's default.
+--
+-- JIT would take longer to compile the engine's catalog queries than they take to run. It is switched off
+-- here, and for procedures that commit, in each function that begins one of their transactions.
 
 CREATE FUNCTION @extschema@.snowflake_migration_plan(
     tbl regclass, key name DEFAULT NULL, also text[] DEFAULT NULL, time_from name DEFAULT NULL,
@@ -8,7 +11,7 @@ CREATE FUNCTION @extschema@.snowflake_migration_plan(
     retries int DEFAULT NULL, activate boolean DEFAULT true, online boolean DEFAULT false,
     accept text[] DEFAULT NULL, renumber boolean DEFAULT NULL)
 RETURNS TABLE (step int, severity text, object text, detail text, sql text)
-LANGUAGE sql AS $$
+LANGUAGE sql SET jit = off AS $$
     SELECT p.step, p.severity, p.object, p.detail, p.sql
     FROM _snowflake.plan(_snowflake.request_of(
         CASE WHEN online THEN 'shadow' ELSE 'one-call' END, ARRAY[tbl], NULL, key, also, time_from, time_zone,
@@ -26,7 +29,7 @@ CREATE FUNCTION @extschema@.snowflake_migration_plan_all(
     renumber boolean DEFAULT NULL, skip_blocked boolean DEFAULT false, accept text[] DEFAULT NULL,
     method text DEFAULT 'one-call')
 RETURNS TABLE (step int, severity text, code text, object text, detail text, sql text)
-LANGUAGE sql AS $$
+LANGUAGE sql SET jit = off AS $$
     SELECT * FROM _snowflake.plan(_snowflake.request_of(
         coalesce(method, 'one-call'), tables, schemas, key, also, time_from, time_zone, bad_time, keep_old_as, layout,
         worker, lock_timeout, retries, activate, renumber, skip_blocked, accept))
@@ -39,7 +42,7 @@ CREATE PROCEDURE @extschema@.snowflake_migrate(
     time_zone text DEFAULT NULL, bad_time text DEFAULT 'error', keep_old_as name DEFAULT NULL,
     layout @extschema@.snowflake_layout DEFAULT NULL, worker int DEFAULT NULL, lock_timeout text DEFAULT NULL,
     retries int DEFAULT NULL, activate boolean DEFAULT true, accept text[] DEFAULT NULL, renumber boolean DEFAULT NULL)
-LANGUAGE sql AS $$
+LANGUAGE sql SET jit = off AS $$
     SELECT _snowflake.migrate(_snowflake.request_of(
         'one-call', ARRAY[tbl], NULL, key, also, time_from, time_zone, bad_time, keep_old_as, layout, worker,
         lock_timeout, retries, activate, renumber, false, accept))
@@ -53,7 +56,7 @@ CREATE PROCEDURE @extschema@.snowflake_migrate_all(
     keep_old_as name DEFAULT NULL, layout @extschema@.snowflake_layout DEFAULT NULL, worker int DEFAULT NULL,
     lock_timeout text DEFAULT NULL, retries int DEFAULT NULL, activate boolean DEFAULT true,
     renumber boolean DEFAULT NULL, skip_blocked boolean DEFAULT false, accept text[] DEFAULT NULL)
-LANGUAGE sql AS $$
+LANGUAGE sql SET jit = off AS $$
     SELECT _snowflake.migrate(_snowflake.request_of(
         'one-call', tables, schemas, key, also, time_from, time_zone, bad_time, keep_old_as, layout, worker,
         lock_timeout, retries, activate, renumber, skip_blocked, accept))
@@ -64,7 +67,7 @@ COMMENT ON PROCEDURE @extschema@.snowflake_migrate_all IS
 CREATE PROCEDURE @extschema@.snowflake_migrate_activate(
     tbl regclass, key name DEFAULT NULL, lock_timeout text DEFAULT NULL, retries int DEFAULT NULL,
     layout @extschema@.snowflake_layout DEFAULT NULL, accept text[] DEFAULT NULL)
-LANGUAGE sql AS $$
+LANGUAGE sql SET jit = off AS $$
     SELECT _snowflake.activate_widened(_snowflake.request_of(
         'one-call', ARRAY[tbl], key => coalesce(key, _snowflake.widened_key(tbl)), layout => layout,
         lock_timeout => lock_timeout, retries => retries, accept => accept))
@@ -74,7 +77,7 @@ COMMENT ON PROCEDURE @extschema@.snowflake_migrate_activate IS
 
 CREATE PROCEDURE @extschema@.snowflake_migrate_undo(
     tbl regclass, key name DEFAULT NULL, lock_timeout text DEFAULT NULL, retries int DEFAULT NULL)
-LANGUAGE sql AS $$
+LANGUAGE sql SET jit = off AS $$
     SELECT _snowflake.undo(_snowflake.request_of(
         'one-call', ARRAY[tbl], key => key, lock_timeout => lock_timeout, retries => retries))
 $$;
@@ -84,7 +87,7 @@ COMMENT ON PROCEDURE @extschema@.snowflake_migrate_undo IS
 CREATE FUNCTION @extschema@.snowflake_survey(schemas name[] DEFAULT NULL)
 RETURNS TABLE (tbl regclass, key name, key_type text, source text, used float8, family_tables int,
                family_bytes bigint, blockers int, blocker_codes text[])
-LANGUAGE sql AS $$
+LANGUAGE sql SET jit = off AS $$
     SELECT * FROM _snowflake.survey(_snowflake.request_of('one-call', NULL, schemas))
 $$;
 COMMENT ON FUNCTION @extschema@.snowflake_survey IS
@@ -97,7 +100,7 @@ CREATE FUNCTION @extschema@.snowflake_migration_script(
     lock_timeout text DEFAULT NULL, retries int DEFAULT NULL, activate boolean DEFAULT true,
     renumber boolean DEFAULT NULL, skip_blocked boolean DEFAULT false, accept text[] DEFAULT NULL)
 RETURNS text
-LANGUAGE sql AS $$
+LANGUAGE sql SET jit = off AS $$
     SELECT _snowflake.script(_snowflake.request_of(
         'one-call', tables, schemas, key, also, time_from, time_zone, bad_time, keep_old_as, layout, worker,
         lock_timeout, retries, activate, renumber, skip_blocked, accept))

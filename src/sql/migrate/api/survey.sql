@@ -3,7 +3,7 @@
 
 -- Primary keys, other columns that a sequence or the generator feeds, and keys that have a record.
 CREATE FUNCTION _snowflake.surveyed_columns(schemas name[]) RETURNS _snowflake.table_column[]
-LANGUAGE sql SET search_path = pg_catalog, pg_temp SET jit = off AS $$
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
     SELECT ARRAY(
         SELECT ROW(c.rel, c.col)::_snowflake.table_column FROM _snowflake.candidate_columns(schemas) c
         WHERE CASE WHEN c.is_primary OR (c.rel, c.col) IN (SELECT s.tbl, s.key FROM _snowflake.state s) THEN true
@@ -13,7 +13,7 @@ LANGUAGE sql SET search_path = pg_catalog, pg_temp SET jit = off AS $$
         ORDER BY c.rel::text COLLATE "C", c.attnum)
 $$;
 
-CREATE FUNCTION _snowflake.key_source(k _snowflake.key) RETURNS text
+CREATE FUNCTION _snowflake.surveyed_source(k _snowflake.key) RETURNS text
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     RETURN coalesce(
@@ -24,6 +24,12 @@ BEGIN
             WHEN _snowflake.type_class(_snowflake.base_type(k.tbl, k.col)) = 'text' THEN 'text' END,
         'none');
 END
+$$;
+
+CREATE FUNCTION _snowflake.share_between(reached numeric, origin numeric, last numeric) RETURNS float8
+LANGUAGE sql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT CASE WHEN last <= origin THEN 1
+                ELSE least(greatest((coalesce(reached, origin) - origin)::float8 / (last - origin)::float8, 0), 1) END
 $$;
 
 -- The share of its range that an integer key has taken. `room` is the highest value that all of its
@@ -60,23 +66,22 @@ BEGIN
 END
 $$;
 
-CREATE FUNCTION _snowflake.share_between(reached numeric, origin numeric, last numeric) RETURNS float8
-LANGUAGE sql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
-    SELECT CASE WHEN last <= origin THEN 1
-                ELSE least(greatest((coalesce(reached, origin) - origin)::float8 / (last - origin)::float8, 0), 1) END
-$$;
-
 -- A blocker that is not a key's, such as a missing worker number, is left to the plan.
 CREATE FUNCTION _snowflake.survey(request _snowflake.request)
 RETURNS TABLE (tbl regclass, key name, key_type text, source text, used float8, family_tables int,
                family_bytes bigint, blockers int, blocker_codes text[])
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET jit = off SET lock_timeout = '2s' AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET lock_timeout = '2s' AS $$
 DECLARE
     m _snowflake.migration;
+    known _snowflake.migration;
+    in_code _snowflake.finding[];
 BEGIN
     PERFORM _snowflake.check_request(request);
     m := _snowflake.discover(
         _snowflake.job_for(request, _snowflake.surveyed_columns(request.schemas), row_limit => 100));
+    known := _snowflake.known_part(m);
+    in_code := ARRAY(SELECT f FROM _snowflake.use_findings(
+        known, _snowflake.key_uses(known, _snowflake.trigger_routines_of(known))) f);
     RETURN QUERY
     WITH family AS (
         SELECT t.key_number, count(*) FILTER (WHERE NOT c.relispartition)::int AS tables,
@@ -86,10 +91,11 @@ BEGIN
         JOIN pg_class c ON c.oid = t.rel GROUP BY t.key_number
     ), blocked AS (
         SELECT blocked_key, count(*)::int AS total, array_agg(DISTINCT f.code) AS codes
-        FROM _snowflake.catalog_findings(m) f, LATERAL (SELECT DISTINCT unnest(f.key_numbers)) keys(blocked_key)
+        FROM _snowflake.catalog_findings(m, known, in_code) f,
+             LATERAL (SELECT DISTINCT unnest(f.key_numbers)) keys(blocked_key)
         WHERE f.severity = 'blocker' GROUP BY blocked_key
     )
-    SELECT k.tbl, k.col, format_type(a.atttypid, a.atttypmod), _snowflake.key_source(k),
+    SELECT k.tbl, k.col, format_type(a.atttypid, a.atttypmod), _snowflake.surveyed_source(k),
            _snowflake.share_used(k, family.room),
            family.tables, family.bytes, coalesce(blocked.total, 0), coalesce(blocked.codes, '{}')
     FROM unnest((m.job).keys) k
@@ -101,4 +107,3 @@ EXCEPTION WHEN lock_not_available THEN
     PERFORM _snowflake.report_unreadable();
 END
 $$;
-

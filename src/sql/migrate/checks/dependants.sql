@@ -61,7 +61,7 @@ $$;
 
 -- A table of another role is reported once, with the family, and not again for each of its parts.
 CREATE FUNCTION _snowflake.dependant_blockers(m _snowflake.migration) RETURNS SETOF _snowflake.finding
-LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET jit = off AS $$
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     SELECT 'blocker', fault.code, d.object, fault.detail, NULL, d.key_numbers
     FROM unnest(m.dependants) d, _snowflake.dependant_faults(d) fault
     WHERE fault.detail IS NOT NULL

@@ -8,7 +8,7 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
 $$;
 
 CREATE FUNCTION _snowflake.key_warnings(job _snowflake.job) RETURNS SETOF _snowflake.finding
-LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET jit = off AS $$
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     SELECT 'warning', w.code, _snowflake.name_list(array_agg(_snowflake.column_name(k.tbl, k.col) ORDER BY k.number)),
            min(w.detail), NULL, array_agg(k.number)
     FROM unnest(job.keys) k JOIN pg_attribute a ON (a.attrelid, a.attname) = (k.tbl, k.col), LATERAL (VALUES
@@ -34,7 +34,7 @@ $$;
 
 -- Renumbered IDs come from no shared counter, so two tables with the same worker can get the same ones.
 CREATE FUNCTION _snowflake.worker_warnings(job _snowflake.job) RETURNS SETOF _snowflake.finding
-LANGUAGE sql SET search_path = pg_catalog, pg_temp SET jit = off AS $$
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
     WITH ours AS MATERIALIZED (
         SELECT k.number, k.tbl, k.col, k.worker, k.layout::text FROM unnest(job.keys) k WHERE k.change = 'renumber'
     ), taken(worker, used_by) AS MATERIALIZED (
@@ -59,7 +59,7 @@ LANGUAGE sql SET search_path = pg_catalog, pg_temp SET jit = off AS $$
 $$;
 
 CREATE FUNCTION _snowflake.sequence_warnings(job _snowflake.job) RETURNS SETOF _snowflake.finding
-LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET jit = off AS $$
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     SELECT 'warning', w.code, 'sequence ' || _snowflake.name_list(array_agg(DISTINCT s.seq::text)), w.detail, NULL,
            array_agg(DISTINCT k.number)
     FROM unnest(job.keys) k, _snowflake.key_sequences(k.tbl, k.col) s, LATERAL (VALUES
@@ -76,7 +76,7 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET jit = off AS $$
 $$;
 
 CREATE FUNCTION _snowflake.replication_warnings(m _snowflake.migration) RETURNS SETOF _snowflake.finding
-LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET jit = off AS $$
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     WITH published AS MATERIALIZED (
         SELECT 'publication ' || quote_ident(p.pubname) AS object, t.relid
         FROM pg_publication p, pg_get_publication_tables(p.pubname::text) t
@@ -110,7 +110,7 @@ $$;
 
 -- What a migration cannot keep as it is.
 CREATE FUNCTION _snowflake.loss_warnings(m _snowflake.migration) RETURNS SETOF _snowflake.finding
-LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET jit = off AS $$
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     SELECT 'warning', 'view_refreshed', d.object,
            'it is filled again as by REFRESH, so stale contents are brought up to date', NULL, d.key_numbers
     FROM unnest(m.dependants) d WHERE d.contents = 'refresh'

@@ -11,7 +11,7 @@ LANGUAGE sql STABLE STRICT SET search_path = pg_catalog, pg_temp AS $$
 $$;
 
 CREATE FUNCTION _snowflake.key_blockers(job _snowflake.job) RETURNS SETOF _snowflake.finding
-LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET jit = off AS $$
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     starts _snowflake.table_column[] := ARRAY(SELECT ROW(k.tbl, k.col)::_snowflake.table_column
                                               FROM unnest(job.keys) k);
@@ -51,7 +51,7 @@ $$;
 
 -- A plan may be made where nothing can be generated: on a standby, or in a read-only transaction.
 CREATE FUNCTION _snowflake.activation_blockers(job _snowflake.job) RETURNS SETOF _snowflake.finding
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET DateStyle = ISO SET jit = off AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET DateStyle = ISO AS $$
 BEGIN
     RETURN QUERY
     SELECT 'blocker', 'generator', 'generator', s.reason, NULL, NULL::int[] FROM _snowflake.status() s
@@ -79,11 +79,11 @@ $$;
 -- A table is in one migration at a time. An online method's own keys are no conflict.
 CREATE FUNCTION _snowflake.conflict_blockers(job _snowflake.job, family _snowflake.member[])
 RETURNS SETOF _snowflake.finding
-LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET jit = off AS $$
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     others _snowflake.job := _snowflake.recorded_job(ARRAY(
         SELECT ROW(s.tbl, s.key)::_snowflake.table_column FROM _snowflake.state s
-        WHERE s.phase NOT IN ('widened', 'done')
+        WHERE s.phase NOT IN ('widened', 'done') AND (s.tbl = ANY (job.follows)) IS NOT TRUE
           AND (s.method <> _snowflake.recorded_method(job.method)
                OR (s.tbl, s.key) NOT IN (SELECT k.tbl, k.col FROM unnest(job.keys) k))));
 BEGIN
@@ -93,13 +93,11 @@ BEGIN
     RETURN QUERY
     SELECT 'blocker', 'under_way', _snowflake.column_name(s.tbl, s.key),
            format('its online migration is in phase %s; finish or abort that first', s.phase),
-           _snowflake.spelt_command(s.next_command, s.tbl),
-           array_agg(DISTINCT ours.key_number)
+           _snowflake.next_command(s.tbl, s.key, s.method, s.phase, s.details), array_agg(DISTINCT ours.key_number)
     FROM _snowflake.family_columns(others.keys) theirs
     JOIN unnest(family) ours ON ours.rel = theirs.rel
     JOIN unnest(others.keys) k ON k.number = theirs.key_number
     JOIN _snowflake.state s ON s.tbl = k.tbl AND s.key = k.col
-    GROUP BY s.tbl, s.key, s.phase, s.next_command;
+    GROUP BY s.tbl, s.key, s.method, s.phase, s.details;
 END
 $$;
-

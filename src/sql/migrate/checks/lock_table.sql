@@ -3,11 +3,11 @@
 
 -- The numbers are counts from pg_locks.
 CREATE FUNCTION _snowflake.locks_needed(m _snowflake.migration) RETURNS bigint
-LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET jit = off AS $$
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     SELECT (SELECT coalesce(sum(CASE WHEN c.relkind = 'p' THEN 1 WHEN c.reltoastrelid = 0 THEN 6 ELSE 10 END
                                 + (SELECT count(*) FROM pg_index i WHERE i.indrelid = c.oid)), 0)
             FROM pg_class c WHERE c.oid IN (SELECT x.rel FROM unnest(m.changes) x))::bigint
-           * CASE (m.job).method WHEN 'copy' THEN 2 ELSE 1 END  -- for the work tables
+           * CASE (m.job).method WHEN 'one-call' THEN 1 ELSE 2 END  -- for the work tables
          + (SELECT coalesce(sum(CASE d.kind WHEN 'foreign key' THEN 6 WHEN 'view' THEN 5 WHEN 'key' THEN 3
                                             WHEN 'materialized view' THEN 20 ELSE 1 END), 0)
             FROM unnest(m.dependants) d)::bigint

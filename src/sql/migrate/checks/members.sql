@@ -80,7 +80,7 @@ $$;
 
 -- A condition is translated with the column that it reads, which takes one new value for each old one.
 CREATE FUNCTION _snowflake.split_condition_blockers(m _snowflake.migration) RETURNS SETOF _snowflake.finding
-LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET jit = off AS $$
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     SELECT 'blocker', 'condition_splits', _snowflake.column_name(f.rel, f.col),
            format('the "when" of %s reads it, and could not follow it, since it is an array or changes in only some '
                   'rows; give that entry a condition on another column, after undoing any migration that recorded it',
@@ -101,7 +101,7 @@ $$;
 -- A sibling's values must all have a parent, which settles it unless they are small numbers. Children do not
 -- inherit foreign keys, so that is commonly why one lacks it, and only a warning.
 CREATE FUNCTION _snowflake.partial_reference_findings(m _snowflake.migration) RETURNS SETOF _snowflake.finding
-LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET jit = off AS $$
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     WITH whole AS MATERIALIZED (
         SELECT f.rel, f.col, k.number, k.tbl, k.ordinality::int AS place, named.*,
                k.change = 'renumber' AND k.kind IN ('integer', 'digits') AS may_coincide,
@@ -171,8 +171,8 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     WHERE NOT has_schema_privilege(c.relnamespace, 'CREATE') GROUP BY c.relnamespace
 $$;
 
-CREATE FUNCTION _snowflake.family_blockers(m _snowflake.migration) RETURNS SETOF _snowflake.finding
-LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET jit = off AS $$
+CREATE FUNCTION _snowflake.family_findings(m _snowflake.migration) RETURNS SETOF _snowflake.finding
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     SELECT * FROM _snowflake.key_blockers(m.job)
     UNION ALL
     SELECT 'blocker', fault.code, _snowflake.column_name(f.rel, f.col), fault.detail, NULL, array_agg(DISTINCT k.number)
@@ -193,8 +193,7 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET jit = off AS $$
     UNION ALL SELECT * FROM _snowflake.row_type_blockers(m.changes)
     UNION ALL SELECT * FROM _snowflake.ambiguous_column_blockers(m)
     UNION ALL SELECT * FROM _snowflake.split_condition_blockers(m)
-    UNION ALL SELECT * FROM _snowflake.partial_reference_findings(m) f WHERE f.severity = 'blocker'
+    UNION ALL SELECT * FROM _snowflake.partial_reference_findings(m)
     UNION ALL SELECT * FROM _snowflake.remapping_blockers(m)
     UNION ALL SELECT * FROM _snowflake.conflict_blockers(m.job, m.family)
 $$;
-

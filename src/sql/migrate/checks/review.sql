@@ -1,57 +1,9 @@
 -- Decides whether a job may go ahead, and with which of its keys.
 
--- An accepted blocker becomes a warning.
-CREATE FUNCTION _snowflake.with_accepted(findings _snowflake.finding[], accept text[]) RETURNS _snowflake.finding[]
-LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
-    SELECT ARRAY(
-        SELECT CASE WHEN f.severity = 'blocker' AND f.code = ANY (accept)
-                         AND f.code = ANY (_snowflake.acceptable_codes())
-                    THEN ROW('warning', f.code, f.object, 'accepted: ' || f.detail, f.sql,
-                             f.key_numbers)::_snowflake.finding
-                    ELSE f END
-        FROM unnest(findings) f)
-$$;
-
-CREATE FUNCTION _snowflake.refuse(job _snowflake.job, findings _snowflake.finding[]) RETURNS void
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-    blockers _snowflake.finding[] := ARRAY(SELECT f FROM unnest(findings) f WHERE f.severity = 'blocker');
-BEGIN
-    IF cardinality(blockers) = 0 THEN
-        RETURN;
-    END IF;
-    RAISE object_not_in_prerequisite_state USING
-        MESSAGE = format('migration of %s is blocked by %s%s', _snowflake.job_name(job), blockers[1].object,
-                         ' and ' || nullif(cardinality(blockers) - 1, 0)::text || ' more'),
-        DETAIL = (SELECT string_agg(format('%s: %s', b.object, b.detail), E'\n') FROM unnest(blockers[:100]) b),
-        HINT = concat_ws(' ',
-            (SELECT 'To go ahead all the same, pass accept => '
-                    || quote_literal(array_agg(DISTINCT b.code) FILTER (WHERE is_acceptable)) || '.'
-             FROM unnest(blockers) b, LATERAL (SELECT b.code = ANY (_snowflake.acceptable_codes())) a(is_acceptable)),
-            (SELECT 'These cannot be accepted: ' || string_agg(DISTINCT b.code, ', ') || '.'
-             FROM unnest(blockers) b WHERE b.code <> ALL (_snowflake.acceptable_codes())),
-            CASE WHEN cardinality(job.keys) > 1 AND NOT job.skip_blocked
-                 THEN 'skip_blocked => true migrates the other keys.' END,
-            'The plan takes the same options, and lists these without changing anything.');
-END
-$$;
-
-CREATE FUNCTION _snowflake.print_warnings(findings _snowflake.finding[]) RETURNS void
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-    warning _snowflake.finding;
-BEGIN
-    FOR warning IN SELECT * FROM unnest(findings) f WHERE f.severity = 'warning' LOOP
-        RAISE WARNING '%: %', warning.object, warning.detail
-            USING DETAIL = concat_ws(E'\n', format('Its code is %s.', warning.code), warning.sql);
-    END LOOP;
-END
-$$;
-
 -- The keys for which an earlier call has done all that this one asks, and what to say of each.
 CREATE FUNCTION _snowflake.finished_keys(job _snowflake.job, family _snowflake.member[])
 RETURNS SETOF _snowflake.finding
-LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET jit = off AS $$
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     SELECT 'warning', 'nothing_to_do', _snowflake.column_name(k.tbl, k.col),
            concat('it is already ', CASE WHEN k.generates THEN 'migrated' ELSE 'widened' END, '; nothing to do',
                   CASE WHEN k.generates AND k.time_from IS NOT NULL AND NOT k.was_renumbered
@@ -80,22 +32,54 @@ BEGIN
 END
 $$;
 
--- All blockers that need no reading of rows. Keys of no known kind have theirs already.
-CREATE FUNCTION _snowflake.catalog_findings(m _snowflake.migration) RETURNS SETOF _snowflake.finding
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+-- Takes out the keys of finished_keys(), which have no changes and so no dependants.
+CREATE FUNCTION _snowflake.without_finished(m _snowflake.migration, finished _snowflake.finding[])
+RETURNS _snowflake.migration LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    unknown int[] := ARRAY(SELECT k.number FROM unnest((m.job).keys) k WHERE k.kind IS NULL);
+    numbers int[] := _snowflake.keys_of(finished);
 BEGIN
-    RETURN QUERY SELECT * FROM _snowflake.family_blockers(m);
-    IF cardinality(unknown) > 0 THEN
-        m := _snowflake.discover(_snowflake.without_keys(m.job, unknown));
-    END IF;
+    m.job := _snowflake.without_keys(m.job, numbers);
+    m.family := ARRAY(SELECT f FROM unnest(m.family) f WHERE f.key_number NOT IN (SELECT unnest(numbers)));
+    RETURN m;
+END
+$$;
+
+-- The migration without its keys of no known kind, of which nothing more can be said.
+CREATE FUNCTION _snowflake.known_part(m _snowflake.migration) RETURNS _snowflake.migration
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT CASE WHEN count(*) = 0 THEN m
+                ELSE _snowflake.discover(_snowflake.without_keys(m.job, array_agg(k.number))) END
+    FROM unnest((m.job).keys) k WHERE k.kind IS NULL
+$$;
+
+-- The findings that need no reading of rows. `in_code` are those of use_findings().
+CREATE FUNCTION _snowflake.catalog_findings(
+    m _snowflake.migration, known _snowflake.migration, in_code _snowflake.finding[])
+RETURNS SETOF _snowflake.finding LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN QUERY SELECT * FROM _snowflake.family_findings(m);
     IF (m.job).activate THEN
-        RETURN QUERY SELECT * FROM _snowflake.activation_blockers(
-            _snowflake.without_keys(m.job, ARRAY(SELECT k.number FROM unnest((m.job).keys) k WHERE k.generates)));
+        RETURN QUERY SELECT * FROM _snowflake.activation_blockers(_snowflake.without_keys(
+            known.job, ARRAY(SELECT k.number FROM unnest((m.job).keys) k WHERE k.generates)));
     END IF;
-    RETURN QUERY SELECT * FROM _snowflake.dependant_blockers(m);
-    RETURN QUERY SELECT * FROM _snowflake.application_findings(m);
+    RETURN QUERY SELECT * FROM _snowflake.dependant_blockers(known);
+    RETURN QUERY SELECT * FROM unnest(in_code);
+    RETURN QUERY SELECT * FROM _snowflake.check_findings(known);
+END
+$$;
+
+-- The checks that only warn, and so wait until it is settled which keys are migrated.
+CREATE FUNCTION _snowflake.warnings(m _snowflake.migration, uses _snowflake.key_use[], in_code _snowflake.finding[])
+RETURNS SETOF _snowflake.finding LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN QUERY SELECT * FROM _snowflake.replication_warnings(m);
+    RETURN QUERY SELECT * FROM _snowflake.reference_warnings(m, uses);
+    RETURN QUERY SELECT * FROM _snowflake.argument_warnings(m, in_code);
+    RETURN QUERY SELECT * FROM _snowflake.caller_warnings(uses, in_code);
+    RETURN QUERY SELECT * FROM _snowflake.sequence_warnings(m.job);
+    RETURN QUERY SELECT * FROM _snowflake.key_warnings(m.job);
+    RETURN QUERY SELECT * FROM _snowflake.worker_warnings(m.job);
+    RETURN QUERY SELECT * FROM _snowflake.loss_warnings(m);
 END
 $$;
 
@@ -110,41 +94,46 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     JOIN unnest(job.keys) k ON k.number = blocked GROUP BY k.number, k.tbl, k.col ORDER BY k.number
 $$;
 
--- The migration of the keys that are left to do, and all findings. `method_findings` are a method's
--- own. Leaving a blocked key out can block another, as in a view that compares the two, so
+-- Gives the migration of the keys that are left to do, and all findings. `method_findings` are a
+-- method's own. Leaving a blocked key out can block another, as in a view that compares the two, so
 -- skip_blocked goes round until none is; each round has fewer keys.
 CREATE FUNCTION _snowflake.assess(
-    job _snowflake.job, method_findings _snowflake.finding[],
-    OUT m _snowflake.migration, OUT findings _snowflake.finding[])
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET jit = off SET lock_timeout = 0 AS $$
+    INOUT m _snowflake.migration, method_findings _snowflake.finding[], OUT findings _snowflake.finding[])
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET lock_timeout = 0 AS $$
 DECLARE
-    family _snowflake.member[] := _snowflake.family(job);
-    left_out _snowflake.finding[] := ARRAY(SELECT f FROM _snowflake.finished_keys(job, family) f);
-    blockers _snowflake.finding[];
+    left_out _snowflake.finding[] := ARRAY(SELECT f FROM _snowflake.finished_keys(m.job, m.family) f);
     unrecorded _snowflake.finding[];
+    known _snowflake.migration;
+    uses _snowflake.key_use[];
+    in_code _snowflake.finding[];
+    blockers _snowflake.finding[];
 BEGIN
-    PERFORM set_config('lock_timeout', job.lock_timeout, true);
-    unrecorded := ARRAY(SELECT f FROM _snowflake.unrecorded_key_warnings(job, family) f);
+    PERFORM set_config('lock_timeout', (m.job).lock_timeout, true);
+    unrecorded := ARRAY(SELECT f FROM _snowflake.unrecorded_key_warnings(m.job, m.family) f);
+    m := _snowflake.without_finished(m, left_out);
     LOOP
-        job := _snowflake.without_keys(job, _snowflake.keys_of(left_out));
-        m := _snowflake.discover(job, family => CASE WHEN cardinality(left_out) = 0 THEN family END);
-        findings := ARRAY(SELECT f FROM _snowflake.catalog_findings(m) f);
+        known := _snowflake.known_part(m);
+        uses := _snowflake.key_uses(known, _snowflake.routines_of(known));
+        in_code := ARRAY(SELECT f FROM _snowflake.use_findings(known, uses) f);
+        findings := ARRAY(SELECT f FROM _snowflake.catalog_findings(m, known, in_code) f);
         findings := _snowflake.with_accepted(findings || ARRAY(
             SELECT f FROM _snowflake.row_findings(m, _snowflake.keys_of(ARRAY(
                 SELECT b FROM unnest(findings) b WHERE b.code IN ('no_key', 'key_type', 'reference_type')))) f
             UNION ALL
             SELECT f FROM unnest(method_findings) f
-            WHERE coalesce(f.key_numbers && ARRAY(SELECT k.number FROM unnest(job.keys) k), cardinality(job.keys) > 0)),
-            job.accept);
+            WHERE EXISTS (SELECT FROM unnest((m.job).keys) k WHERE (k.number = ANY (f.key_numbers)) IS NOT FALSE)),
+            (m.job).accept);
         blockers := ARRAY(SELECT f FROM unnest(findings) f WHERE f.severity = 'blocker');
-        EXIT WHEN NOT job.skip_blocked OR cardinality(blockers) = 0
+        EXIT WHEN NOT (m.job).skip_blocked OR cardinality(blockers) = 0
                OR EXISTS (SELECT FROM unnest(blockers) b WHERE coalesce(cardinality(b.key_numbers), 0) = 0);
-        left_out := left_out || ARRAY(SELECT f FROM _snowflake.skipped_key_warnings(job, blockers) f);
+        left_out := left_out || ARRAY(SELECT f FROM _snowflake.skipped_key_warnings(m.job, blockers) f);
+        m := _snowflake.discover(_snowflake.without_keys(m.job, _snowflake.keys_of(blockers)));
     END LOOP;
     findings := left_out || unrecorded || findings || ARRAY(SELECT f FROM _snowflake.lock_table_blockers(m) f);
-    IF cardinality(job.keys) > 0 AND NOT EXISTS (SELECT FROM unnest(job.keys) k WHERE k.kind IS NULL) THEN
-        findings := findings || ARRAY(SELECT f FROM _snowflake.warnings(m) f);
+    IF cardinality((m.job).keys) > 0 AND NOT EXISTS (SELECT FROM unnest((m.job).keys) k WHERE k.kind IS NULL) THEN
+        findings := findings || ARRAY(SELECT f FROM _snowflake.warnings(m, uses, in_code) f);
     END IF;
+    findings := _snowflake.in_order(findings);
 EXCEPTION WHEN lock_not_available THEN
     PERFORM _snowflake.report_unreadable();
 END
@@ -152,25 +141,29 @@ $$;
 
 -- What every migrating call does before it changes anything: fails if it is blocked, prints the
 -- warnings, and returns the migration, which has no keys if nothing is left to do.
-CREATE FUNCTION _snowflake.review(job _snowflake.job, method_findings _snowflake.finding[] DEFAULT NULL)
+CREATE FUNCTION _snowflake.review(m _snowflake.migration, method_findings _snowflake.finding[] DEFAULT NULL)
 RETURNS _snowflake.migration
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     assessed record;
     finished _snowflake.finding[];
+    unknown text := (SELECT string_agg(quote_literal(code), ', ') FROM unnest((m.job).accept) code
+                     WHERE code <> ALL (_snowflake.acceptable_codes()));
 BEGIN
-    SELECT * INTO assessed FROM _snowflake.assess(job, method_findings);
+    IF unknown IS NOT NULL THEN
+        RAISE NOTICE '"accept" has %, which no blocker has as its code', unknown;
+    END IF;
+    SELECT * INTO assessed FROM _snowflake.assess(m, method_findings);
     PERFORM _snowflake.refuse((assessed.m).job, assessed.findings);
     finished := ARRAY(SELECT f FROM unnest(assessed.findings) f WHERE f.code = 'nothing_to_do');
     IF cardinality(finished) = 1 THEN
         RAISE NOTICE '%: %', finished[1].object, finished[1].detail;
     ELSIF cardinality(finished) > 1 THEN
         RAISE NOTICE '% keys are already migrated; nothing to do for them', cardinality(finished);
-    ELSIF cardinality(job.keys) = 0 THEN
+    ELSIF cardinality((m.job).keys) = 0 THEN
         RAISE NOTICE 'there is no key to migrate; nothing to do' USING HINT = 'snowflake_survey() lists the keys.';
     END IF;
     PERFORM _snowflake.print_warnings(ARRAY(SELECT f FROM unnest(assessed.findings) f WHERE f.code <> 'nothing_to_do'));
     RETURN assessed.m;
 END
 $$;
-

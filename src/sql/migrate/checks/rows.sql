@@ -118,13 +118,23 @@ BEGIN
 END
 $$;
 
+-- Whether held.id is in the key's map, which keeps the IDs of parents that have been deleted since.
+CREATE FUNCTION _snowflake.is_mapped_sql(k _snowflake.key, f _snowflake.member) RETURNS text
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    k.tbl := k.map::regclass;
+    RETURN _snowflake.has_parent_sql(k, f, 'old_id', k.kind);
+END
+$$;
+
 -- Every member is checked, because a foreign key may be NOT VALID, cover only some partitions,
 -- skip rows with a NULL in another of its columns, or have been disabled for a load. A late member
 -- may hold old keys and new IDs alike, but no value that could be either.
 CREATE FUNCTION _snowflake.orphan_findings(k _snowflake.key, f _snowflake.member) RETURNS SETOF _snowflake.finding
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    is_present text := CASE WHEN NOT f.is_late THEN _snowflake.has_parent_sql(k, f, k.col, k.kind)
+    is_present text := CASE WHEN k.has_map THEN _snowflake.is_mapped_sql(k, f)
+                            WHEN NOT f.is_late THEN _snowflake.has_parent_sql(k, f, k.col, k.kind)
                             WHEN _snowflake.type_class(f.base_type) <> 'uuid'
                                 THEN _snowflake.has_parent_sql(k, f, k.col, 'integer') END;
     is_old text := CASE WHEN f.is_late AND f.remaps THEN _snowflake.has_parent_sql(k, f, k.keep_old_as, k.kind) END;
@@ -241,7 +251,7 @@ $$;
 -- Without a record, as after a dump of chosen schemas, nothing says whether a key that generates IDs
 -- was renumbered. A reference that is named late then keeps its values, which may be old keys.
 CREATE FUNCTION _snowflake.unrecorded_key_warnings(job _snowflake.job, family _snowflake.member[])
-RETURNS SETOF _snowflake.finding LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET jit = off AS $$
+RETURNS SETOF _snowflake.finding LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     next record;
 BEGIN
@@ -264,7 +274,7 @@ $$;
 
 -- Keys in `skipped` have blockers that would make reading their rows fail.
 CREATE FUNCTION _snowflake.row_findings(m _snowflake.migration, skipped int[]) RETURNS SETOF _snowflake.finding
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET jit = off AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     activate boolean := (m.job).activate;
     next record;
@@ -277,7 +287,9 @@ BEGIN
     LOOP
         IF (next.f).is_key AND (next.k).change = 'renumber' THEN
             RETURN QUERY SELECT * FROM _snowflake.repeated_key_findings(next.k);
-            RETURN QUERY SELECT * FROM _snowflake.time_findings(next.k);
+            IF NOT (next.k).has_map THEN
+                RETURN QUERY SELECT * FROM _snowflake.time_findings(next.k);
+            END IF;
         ELSIF (next.f).is_key AND (next.k).change = 'widen' AND NOT (next.k).generates THEN
             RETURN QUERY SELECT * FROM _snowflake.kept_key_findings(
                 next.k, _snowflake.min_id(clock_timestamp() + (_snowflake.layout_info((next.k).layout)).tick,
@@ -296,4 +308,3 @@ BEGIN
          _snowflake.outdated_condition_blockers(doubted.k, doubted.f, m.family) found;
 END
 $$;
-

@@ -73,7 +73,7 @@ $$;
 -- The caller holds the locks, and the keys have their records. Each record gets an ID above every
 -- present key, and below every later one that this server generates.
 CREATE FUNCTION _snowflake.activate(job _snowflake.job) RETURNS void
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET jit = off AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     k _snowflake.key;
     first_id bigint;
@@ -89,7 +89,9 @@ BEGIN
     FOREACH k IN ARRAY job.keys LOOP
         first_id := _snowflake.nextval(k.layout);
         findings := ARRAY(SELECT f FROM _snowflake.kept_key_findings(k, first_id, true) f);
-        PERFORM _snowflake.refuse(job, findings) WHERE cardinality(findings) > 0;
+        IF cardinality(findings) > 0 THEN
+            PERFORM _snowflake.refuse(job, findings);
+        END IF;
         records := records || (_snowflake.record_of(k.tbl, k.col) || jsonb_build_object(
             'phase', 'done', 'first_id', first_id, 'old_default', _snowflake.default_record(k.tbl, k.col)));
         FOR step IN SELECT * FROM _snowflake.activation_steps(k) LOOP
@@ -100,10 +102,8 @@ BEGIN
     shared := ARRAY(SELECT DISTINCT s.seq FROM unnest(job.keys) x, _snowflake.key_sequences(x.tbl, x.col) s
                     WHERE s.is_shared AND cardinality(job.keys) > 1);
     PERFORM _snowflake.run(job, steps);
-    PERFORM _snowflake.run(job, ARRAY(
-        SELECT s FROM unnest(shared) seq, _snowflake.step_of('old_sequence', 'sequence ' || seq::text, 'drop it',
-                                                             ARRAY['DROP SEQUENCE ' || seq::text], NULL) s
-        WHERE _snowflake.owns(seq) AND NOT _snowflake.is_sequence_in_use(seq)));
+    PERFORM _snowflake.run_statements(job, 'sequence ' || seq::text, ARRAY['DROP SEQUENCE ' || seq::text], NULL)
+    FROM unnest(shared) seq WHERE _snowflake.owns(seq) AND NOT _snowflake.is_sequence_in_use(seq);
     IF cardinality(records) > 0 THEN
         PERFORM _snowflake.put_records(records);
         PERFORM _snowflake.announce_activation(job.keys, records);

@@ -22,7 +22,7 @@ $$;
 -- Call it while the keys' tables have both their IDs and their old keys. The two locks wait for
 -- whoever else is writing a record: a migration of its key, or another translation.
 CREATE FUNCTION _snowflake.translate_conditions(m _snowflake.migration) RETURNS void
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET jit = off AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     parent record;
 BEGIN
@@ -33,9 +33,8 @@ BEGIN
         SELECT DISTINCT r.tbl, r.key FROM _snowflake.recorded_conditions() r
         JOIN unnest(m.changes) c ON (c.rel, c.col) = (r.rel, r.when_col) WHERE c.remaps ORDER BY 1, 2
     LOOP
-        PERFORM _snowflake.run(m.job, ARRAY(SELECT s FROM _snowflake.step_of(
-            'lock', parent.tbl::text, 'lock it', ARRAY[format('LOCK TABLE ONLY %s IN ACCESS SHARE MODE', parent.tbl)],
-            NULL) s));
+        PERFORM _snowflake.run_statements(m.job, parent.tbl::text,
+                                          ARRAY[format('LOCK TABLE ONLY %s IN ACCESS SHARE MODE', parent.tbl)], NULL);
         UPDATE _snowflake.state s SET updated_at = clock_timestamp() WHERE (s.tbl, s.key) = (parent.tbl, parent.key);
         PERFORM _snowflake.put_records(ARRAY(
             SELECT jsonb_set(r, '{columns}', (

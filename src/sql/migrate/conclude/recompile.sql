@@ -3,7 +3,7 @@
 -- The routines that may have a row or column type of these tables built in: through a trigger, an
 -- argument or a name in their text, or through a record that is filled from somewhere unnamed.
 CREATE FUNCTION _snowflake.stale_functions(tables regclass[]) RETURNS SETOF oid
-LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET jit = off AS $$
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     WITH RECURSIVE built_on(classid, objid) AS (  -- views, and types that contain any of the rows
         SELECT 'pg_class'::regclass::oid, unnest(tables)::oid
         UNION

@@ -30,7 +30,7 @@ END
 $$;
 
 CREATE FUNCTION _snowflake.record_changes(m _snowflake.migration) RETURNS void
-LANGUAGE sql SET search_path = pg_catalog, pg_temp SET jit = off AS $$
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
     WITH changed AS (
         SELECT number, jsonb_agg(c.old_type || jsonb_build_object('role', 'remapped', 'table', c.rel::text,
                                                                   'column', c.col)) AS entries

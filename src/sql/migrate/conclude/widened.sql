@@ -10,7 +10,7 @@ $$;
 
 -- Turns the generator on for a key that has been widened. It locks only the key's own table.
 CREATE FUNCTION _snowflake.activate_widened(request _snowflake.request) RETURNS void
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET jit = off AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     m _snowflake.migration;
     family _snowflake.member[];
@@ -22,22 +22,14 @@ BEGIN
         m.job := _snowflake.job_of(request);
         PERFORM _snowflake.require_read_committed();
         family := _snowflake.family(m.job);
-        IF EXISTS (SELECT FROM _snowflake.finished_keys(m.job, family)) THEN
-            PERFORM _snowflake.review(m.job);
-            RETURN;
-        END IF;
+        EXIT WHEN EXISTS (SELECT FROM _snowflake.finished_keys(m.job, family));
         m.family := ARRAY(SELECT f FROM unnest(family) f WHERE f.is_key);
         held := _snowflake.lock_more(m, held, round);
     END LOOP;
-    m.family := family;
-    PERFORM _snowflake.refuse(m.job, ARRAY(
-        SELECT f FROM _snowflake.key_blockers(m.job) f
-        UNION ALL SELECT f FROM _snowflake.conflict_blockers(m.job, m.family) f
-        UNION ALL
+    PERFORM _snowflake.conclude(_snowflake.review(_snowflake.discover(m.job, family => family), ARRAY(
         SELECT DISTINCT ROW('blocker', 'not_widened', _snowflake.column_name(f.rel, f.col),
                             format('it is %s, and cannot hold new IDs; call snowflake_migrate() to change it',
                                    f.base_type), NULL, NULL)::_snowflake.finding
-        FROM unnest(m.family) f WHERE f.is_root AND f.changes));
-    PERFORM _snowflake.conclude(_snowflake.review(m.job));
+        FROM unnest(family) f WHERE f.is_root AND f.changes)));
 END
 $$;

@@ -1,27 +1,32 @@
 -- Takes a migration through its stages, one transaction at a time.
 
-CREATE FUNCTION _snowflake.copy_begin(request _snowflake.request, batch_size int, pause interval, max_lag interval)
+-- `job` gives only the options for locking.
+CREATE FUNCTION _snowflake.copy_begin(job _snowflake.job, tables regclass[], pace _snowflake.pace)
 RETURNS _snowflake.copy_run LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     run _snowflake.copy_run;
 BEGIN
-    PERFORM _snowflake.check_request(request);
     PERFORM _snowflake.require_read_committed();
-    run.pace := _snowflake.pace_of('copy', coalesce(batch_size, 100000), pause, max_lag);
     -- A migration that was stopped after its swap has left work tables, which this one must not take for its own.
-    PERFORM _snowflake.copy_abort(NULL, NULL, request.lock_timeout, request.retries);
-    SELECT 0, 0, '{}'::regclass[] INTO run.attempts, run.reviews, run.claimed;
-    RETURN _snowflake.copy_enter(
-        _snowflake.copy_claim(run, ARRAY(SELECT c.rel FROM unnest(_snowflake.requested_columns(request)) c)), 'review');
+    PERFORM _snowflake.drop_unused_work_tables(job);
+    run.pace := pace;
+    run.attempts := 0;
+    run.reviews := 0;
+    run.claimed := '{}';
+    RETURN _snowflake.copy_enter(_snowflake.copy_claim(run, tables), 'review');
 END
 $$;
 
 CREATE FUNCTION _snowflake.copy_enter(run _snowflake.copy_run, stage text) RETURNS _snowflake.copy_run
 LANGUAGE plpgsql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    SELECT stage, 1, 0, NULL::bigint INTO run.stage, run.place, run.slow_rounds, run.least_changes;
+    run.stage := stage;
+    run.place := 1;
+    run.slow_rounds := 0;
+    run.least_changes := NULL;
     IF stage IN ('review', 'fill') THEN
-        SELECT 0, NULL::text[] INTO run.rows_before, run.awaited;
+        run.rows_before := 0;
+        run.awaited := NULL;
     END IF;
     RETURN run;
 END
@@ -32,9 +37,13 @@ CREATE FUNCTION _snowflake.copy_paced_stage(plan _snowflake.copy_plan, run _snow
 RETURNS _snowflake.copy_run LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     IF run.place > cardinality(plan.sources) THEN
-        PERFORM _snowflake.announce_progress(run.pace, run.rows_before, run.rows_before) WHERE plan.sources <> '{}';
+        IF plan.sources = '{}' THEN
+            run.awaited := '{}';
+        ELSE
+            run.awaited := NULL;
+            PERFORM _snowflake.announce_progress(run.pace, run.rows_before, run.rows_before);
+        END IF;
         PERFORM _snowflake.copy_record_progress((plan.m).job, 'catch up', run.rows_before, run.rows_before);
-        run.awaited := CASE WHEN plan.sources = '{}' THEN '{}'::text[] END;
         RETURN _snowflake.copy_enter(run, 'recount');
     END IF;
     run.pace := _snowflake.pause_between_batches(run.pace);
@@ -62,7 +71,7 @@ $$;
 -- and names it, or gives a plan that fits. `sources` is set only when the plan's have changed.
 CREATE FUNCTION _snowflake.copy_next(plan _snowflake.copy_plan, INOUT run _snowflake.copy_run,
     OUT sources _snowflake.copy_source[])
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET lock_timeout = 0 AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET jit = off SET lock_timeout = 0 AS $$
 DECLARE
     stage text := run.stage;
     detail text;
@@ -70,7 +79,7 @@ BEGIN
     PERFORM set_config('lock_timeout', ((plan.m).job).lock_timeout, true);
     CASE stage
     WHEN 'rehearse' THEN
-        sources := _snowflake.copy_prepare(plan);
+        sources := _snowflake.copy_prepare(plan, run);
         run.source_rows := '{}';
         run := _snowflake.copy_enter(run, 'log');
     WHEN 'log' THEN run := _snowflake.copy_start_log(plan, run);
@@ -92,12 +101,49 @@ EXCEPTION
     WHEN syntax_error_or_access_rule_violation OR data_exception OR integrity_constraint_violation
          OR object_not_in_prerequisite_state THEN
         IF stage = 'tidy' OR run.reviews >= 10
-           OR SQLERRM = run.last_error AND _snowflake.catalog_stamp(plan.watched) = plan.stamp
+           OR SQLERRM = run.last_error AND _snowflake.catalog_stamp(run.watched) = run.stamp
         THEN
             RAISE;
         END IF;
         RAISE NOTICE 'checking the migration again, because: %', SQLERRM;
-        SELECT run.reviews + 1, SQLERRM INTO run.reviews, run.last_error;
+        run.reviews := run.reviews + 1;
+        run.last_error := SQLERRM;
         run := _snowflake.copy_enter(run, 'review');
+END
+$$;
+
+-- Follows a plan until the migration is done, or needs another review. A procedure that commits cannot pin
+-- search_path, so these two use only qualified names and no operator.
+CREATE PROCEDURE _snowflake.copy_follow_plan(INOUT plan _snowflake.copy_plan, INOUT run _snowflake.copy_run)
+LANGUAGE plpgsql AS $$
+DECLARE
+    result record;
+BEGIN
+    COMMIT;
+    WHILE pg_catalog.textne(run.stage, 'review') AND pg_catalog.textne(run.stage, 'done') LOOP
+        result := _snowflake.copy_next(plan, run);
+        plan.sources := coalesce(result.sources, plan.sources);
+        run := result.run;
+        COMMIT;
+    END LOOP;
+END
+$$;
+
+CREATE PROCEDURE _snowflake.copy_migrate(request _snowflake.request, pace _snowflake.pace)
+LANGUAGE plpgsql AS $$
+DECLARE
+    run _snowflake.copy_run := _snowflake.copy_begin(
+        _snowflake.empty_job(request), _snowflake.requested_tables(request), pace);
+    plan _snowflake.copy_plan;
+    reviewed record;
+BEGIN
+    COMMIT;
+    WHILE pg_catalog.textne(run.stage, 'done') LOOP
+        reviewed := _snowflake.copy_review(request, run);
+        run := reviewed.run;
+        plan := reviewed.plan;
+        CALL _snowflake.copy_follow_plan(plan, run);
+    END LOOP;
+    PERFORM _snowflake.release_claims(run.claimed);
 END
 $$;

@@ -19,7 +19,7 @@ $$;
 -- the map, and the copies agree with each other.
 CREATE FUNCTION _snowflake.copy_sync(plan _snowflake.copy_plan, sources _snowflake.copy_source[], pages bigint,
     recount boolean)
-RETURNS bigint LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET jit = off
+RETURNS bigint LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp
 SET enable_seqscan = off SET enable_hashjoin = off SET enable_mergejoin = off SET enable_nestloop = on
 SET enable_tidscan = on SET row_security = off SET standard_conforming_strings = on SET array_nulls = on
 SET transform_null_equals = off SET xmloption = content AS $$
@@ -83,15 +83,14 @@ $$;
 
 CREATE FUNCTION _snowflake.build_index(job _snowflake.job, source regclass, index regclass) RETURNS void
 LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
-    SELECT _snowflake.run(job, ARRAY(SELECT s FROM _snowflake.step_of(
-        'index', 'an index of ' || source::text, 'build it', ARRAY['REINDEX INDEX ' || index::text],
-        _snowflake.owner_of(index)) s))
+    SELECT _snowflake.run_statements(job, 'an index of ' || source::text, ARRAY['REINDEX INDEX ' || index::text],
+                                     _snowflake.owner_of(index))
 $$;
 
 -- Fills one map, with one sort. All of its IDs lie in ticks before the present, and so below any that
 -- the generator gives to later keys. A map from an earlier call only gets the keys that it lacks.
 CREATE FUNCTION _snowflake.copy_fill_map(plan _snowflake.copy_plan, run _snowflake.copy_run)
-RETURNS _snowflake.copy_run LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET jit = off SET row_security = off
+RETURNS _snowflake.copy_run LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET row_security = off
 SET standard_conforming_strings = on AS $$
 DECLARE
     k _snowflake.key := (SELECT x FROM _snowflake.mapped_keys(plan.m) x OFFSET run.place - 1 LIMIT 1);
@@ -106,7 +105,7 @@ BEGIN
                             'ACCESS SHARE');
     SELECT r.has_rows INTO is_filled
     FROM _snowflake.run_on_all_rows(format('SELECT EXISTS (SELECT FROM %s)', k.map)) r(has_rows boolean);
-    IF NOT is_filled AND run.is_map_new IS NOT TRUE THEN
+    IF NOT is_filled AND NOT k.has_map AND run.is_map_new IS NOT TRUE THEN
         RAISE NOTICE 'giving each row of % its new ID', k.tbl;
         PERFORM _snowflake.copy_add_ids(k.tbl, col, format(
             'SELECT * FROM (%s OFFSET 0) ids WHERE new_id >= 0 OR _snowflake.refuse_row(%L)',
@@ -119,7 +118,8 @@ BEGIN
     PERFORM _snowflake.keep_map(k.map::regclass);
     PERFORM _snowflake.copy_add_ids(s.key_table, s.key_attnum, s.whole_query) FROM unnest(plan.key_sources) s
     WHERE (s.key_table, s.key_attnum) = (k.tbl, col) AND run.is_map_new IS NOT TRUE;
-    SELECT run.place + 1, false INTO run.place, run.is_map_new;
+    run.place := run.place + 1;
+    run.is_map_new := false;
     RETURN run;
 END
 $$;
@@ -156,7 +156,8 @@ BEGIN
         PERFORM _snowflake.copy_record_progress((plan.m).job, 'copy', run.rows_before + after.rows, total);
     END IF;
     IF after.pages_left = 0 THEN
-        SELECT run.rows_before + after.rows, 'index' INTO run.rows_before, run.stage;
+        run.rows_before := run.rows_before + after.rows;
+        run.stage := 'index';
     END IF;
     RETURN run;
 END
@@ -173,9 +174,12 @@ BEGIN
     IF cardinality(unbuilt) > 0 AND pg_relation_size(source.rel) > 64 * 1024 * 1024 THEN
         RAISE NOTICE 'indexing the copy of %: % to go', source.rel, cardinality(unbuilt);
     END IF;
-    PERFORM _snowflake.build_index((plan.m).job, source.rel, unbuilt[1]) WHERE cardinality(unbuilt) > 0;
+    IF cardinality(unbuilt) > 0 THEN
+        PERFORM _snowflake.build_index((plan.m).job, source.rel, unbuilt[1]);
+    END IF;
     IF cardinality(unbuilt) <= 1 THEN
-        SELECT run.place + 1, 'fill' INTO run.place, run.stage;
+        run.place := run.place + 1;
+        run.stage := 'fill';
     END IF;
     RETURN run;
 END
@@ -235,7 +239,9 @@ BEGIN
             WHERE l.virtualtransaction = ANY (run.awaited));
         run.noticed_at := clock_timestamp();
     END IF;
-    PERFORM pg_sleep(0.02) WHERE run.awaited <> '{}';
+    IF run.awaited <> '{}' THEN
+        PERFORM pg_sleep(0.02);
+    END IF;
     RETURN _snowflake.copy_enter(run, 'catch up');
 END
 $$;

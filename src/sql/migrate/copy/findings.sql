@@ -1,7 +1,7 @@
 -- What the plan says of the copy method.
 
 CREATE FUNCTION _snowflake.copy_sources(m _snowflake.migration) RETURNS _snowflake.copy_source[]
-LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET jit = off AS $$
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     SELECT ARRAY(
         SELECT ROW(s.rel, s.rel::text, s.is_view, s.key_numbers, NULL, NULL)::_snowflake.copy_source
         FROM (SELECT x.rel, false, array_agg(DISTINCT number)
@@ -44,7 +44,7 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
 $$;
 
 CREATE FUNCTION _snowflake.copy_blockers(m _snowflake.migration) RETURNS TABLE (object text, fault text, keys int[])
-LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET jit = off AS $$
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     SELECT s.name, fault, s.key_numbers
     FROM unnest(_snowflake.copy_sources(m)) s JOIN pg_class c ON c.oid = s.rel JOIN pg_am am ON am.oid = c.relam,
          unnest(ARRAY[
@@ -52,7 +52,9 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET jit = off AS $$
              CASE WHEN am.amname <> 'heap' THEN format('it uses the access method %I', am.amname) END,
              (SELECT format('its index %s is invalid, and so cannot be built for the copy (drop it or REINDEX it)',
                             min(i.indexrelid::regclass::text))
-              FROM pg_index i WHERE i.indrelid = c.oid AND NOT i.indisvalid HAVING count(*) > 0)]) fault
+              FROM pg_index i JOIN pg_class x ON x.oid = i.indexrelid
+              WHERE i.indrelid = c.oid AND NOT i.indisvalid AND NOT _snowflake.is_our_name(x.relname)
+              HAVING count(*) > 0)]) fault
     WHERE fault IS NOT NULL
     UNION ALL
     SELECT d.object, 'it compares the key by more than equality, so new values could violate it', d.key_numbers
@@ -79,14 +81,14 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     FROM _snowflake.copy_blockers(m) b
 $$;
 
-CREATE FUNCTION _snowflake.copy_steps(m _snowflake.migration) RETURNS SETOF _snowflake.step
+CREATE FUNCTION _snowflake.copy_steps(plan _snowflake.copy_plan) RETURNS SETOF _snowflake.step
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    plan _snowflake.copy_plan := _snowflake.copy_plan_of(m);
+    m _snowflake.migration := plan.m;
     name text := _snowflake.job_name(m.job);
 BEGIN
     RETURN QUERY
-    SELECT code, object, action, lock, bytes, NULL::text[], NULL::oid, false FROM (
+    SELECT line.* FROM (
         SELECT 1, 'rehearse', name, 'try the swap on emptied tables, and roll it back', 'ACCESS EXCLUSIVE, briefly',
                NULL::bigint WHERE plan.sources <> '{}'
         UNION ALL
@@ -94,7 +96,7 @@ BEGIN
         FROM unnest(plan.sources) s WHERE NOT s.is_view
         UNION ALL
         SELECT 3, 'map', _snowflake.column_name(k.tbl, k.col), 'give each row a new ID', 'ACCESS SHARE',
-               _snowflake.tree_bytes(k.tbl) FROM _snowflake.mapped_keys(m) k
+               _snowflake.tree_bytes(k.tbl) FROM _snowflake.mapped_keys(m) k WHERE (m.job).method = 'copy'
         UNION ALL
         SELECT 4, 'copy', s.name, 'copy it with the new types, and index the copy',
                CASE WHEN s.is_view THEN 'SHARE UPDATE EXCLUSIVE, until the swap' ELSE 'ACCESS SHARE' END,
@@ -103,12 +105,14 @@ BEGIN
         SELECT 5, 'lock', name, format(
                    'apply the log, wait for older transactions, and lock for the swap (%s at a time, %s retries), '
                    'whose next steps run on emptied tables', (m.job).lock_timeout, (m.job).retries),
-               'ACCESS EXCLUSIVE, briefly', NULL
-        ORDER BY 1, 3) s(place, code, object, action, lock, bytes);
-    RETURN QUERY SELECT s.code, s.object, s.action, s.lock, NULL::bigint, s.statements, s.owner, s.as_owner
+               'ACCESS EXCLUSIVE, briefly', NULL) s(place, code, object, action, lock, bytes),
+        _snowflake.plan_line(s.code, s.object, s.action, s.lock, s.bytes) line
+    ORDER BY s.place, s.object;
+    RETURN QUERY SELECT s.code, s.stage, s.object, s.action, s.lock, NULL::bigint, s.statements, s.owner, s.as_owner
                  FROM unnest(plan.drop_steps || plan.alter_steps) s;
-    RETURN QUERY SELECT 'exchange', s.name, 'give it the storage of its copy', 'ACCESS EXCLUSIVE', NULL::bigint,
-                        NULL::text[], NULL::oid, false FROM unnest(plan.sources) s;
+    RETURN QUERY
+    SELECT line.* FROM unnest(plan.sources) s,
+         _snowflake.plan_line('exchange', s.name, 'give it the storage of its copy', 'ACCESS EXCLUSIVE') line;
     RETURN QUERY SELECT * FROM unnest(plan.last_steps);
     RETURN QUERY SELECT s.* FROM unnest((m.job).keys) k, _snowflake.activation_steps(k) s
                  WHERE (m.job).activate AND NOT k.generates;

@@ -2,7 +2,7 @@
 
 -- Takes the one-call method's steps, without those that read or write rows.
 CREATE FUNCTION _snowflake.copy_plan_of(m _snowflake.migration) RETURNS _snowflake.copy_plan
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET jit = off AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     plan _snowflake.copy_plan;
     steps _snowflake.step[];
@@ -10,19 +10,20 @@ BEGIN
     plan.m := m;
     plan.locks := _snowflake.lock_set(m);
     plan.sources := _snowflake.copy_sources(m);
+    plan.key_sources := _snowflake.key_sources(m);
     m.dependants := ARRAY(
         SELECT CASE WHEN d.kind <> 'foreign key' OR plan.sources = '{}' THEN d
                ELSE jsonb_populate_record(d, jsonb_build_object('create_sql', ARRAY(
                    SELECT format('SELECT _snowflake.add_proven_key(%L)', s) FROM unnest(d.create_sql) s))) END
         FROM unnest(m.dependants) d);
     steps := ARRAY(SELECT s FROM _snowflake.change_steps(m) s);
-    plan.drop_steps := ARRAY(SELECT s FROM unnest(steps) s WHERE s.code = 'drop');
-    plan.alter_steps := ARRAY(
-        SELECT s FROM unnest(steps) s
-        WHERE s.code NOT IN ('drop', 'row_security', 'map', 'drop_map', 'save_contents', 'fill_contents', 'refresh',
-                             'analyze', 'next_old_key'));
-    plan.last_steps := ARRAY(SELECT s FROM unnest(steps) s WHERE s.code IN ('row_security', 'next_old_key')
-                             AND EXISTS (SELECT FROM unnest(steps) x WHERE x.code = 'next_old_key'));
+    plan.drop_steps := ARRAY(SELECT s FROM unnest(steps) s WHERE s.stage = 'drop');
+    plan.alter_steps := ARRAY(SELECT s FROM unnest(steps) s WHERE s.stage = 'define');
+    plan.last_steps := ARRAY(SELECT s FROM unnest(steps) s WHERE s.stage = 'last');
+    IF cardinality(plan.last_steps) > 0 THEN
+        plan.last_steps := ARRAY(SELECT s FROM _snowflake.row_security_steps(m.family, false) s) || plan.last_steps
+                        || ARRAY(SELECT s FROM _snowflake.row_security_steps(m.family, true) s);
+    END IF;
     RETURN plan;
 END
 $$;
@@ -42,8 +43,20 @@ BEGIN
 END
 $$;
 
--- Checks the job, records it and plans it. The stamp is taken before the definitions are read, so a
--- change in between is noticed too.
+-- Claims the tables, and stamps the catalog. `outline` is the migration without its SQL. The caller reads
+-- the definitions afterwards, so that a change in between is noticed too.
+CREATE FUNCTION _snowflake.copy_secure(outline _snowflake.migration, run _snowflake.copy_run)
+RETURNS _snowflake.copy_run LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    run := _snowflake.copy_claim(run, ARRAY(SELECT f.rel FROM unnest(outline.family) f WHERE f.changes OR f.is_key));
+    PERFORM _snowflake.lock(outline.job, run.claimed, 'ACCESS SHARE');
+    run.watched := _snowflake.stamped_objects(outline);
+    run.stamp := _snowflake.catalog_stamp(run.watched);
+    RETURN run;
+END
+$$;
+
+-- Checks the job, records it and plans it.
 CREATE FUNCTION _snowflake.copy_review(request _snowflake.request, INOUT run _snowflake.copy_run,
     OUT plan _snowflake.copy_plan)
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET jit = off AS $$
@@ -51,19 +64,13 @@ DECLARE
     asked record;
     m _snowflake.migration;
     maps oid[];
-    watched oid[];
-    stamp text;
 BEGIN
     SELECT * INTO asked FROM _snowflake.copy_job(request);
-    m := _snowflake.discover(asked.job, with_sql => false);
-    run := _snowflake.copy_claim(run, ARRAY(SELECT f.rel FROM unnest(m.family) f WHERE f.changes OR f.is_key));
-    PERFORM _snowflake.lock(m.job, run.claimed, 'ACCESS SHARE');
+    run := _snowflake.copy_secure(_snowflake.discover(asked.job, with_sql => false), run);
+    m := _snowflake.discover(asked.job);
     maps := _snowflake.copy_make_maps(m);
-    watched := _snowflake.stamped_objects(m);
-    stamp := _snowflake.catalog_stamp(watched);
-    plan := _snowflake.copy_plan_of(_snowflake.review(asked.job, _snowflake.method_findings(asked.job)));
-    plan.key_sources := _snowflake.key_sources(plan.m);
-    SELECT maps, watched, stamp INTO plan.maps, plan.watched, plan.stamp;
+    plan := _snowflake.copy_plan_of(_snowflake.review(m, ARRAY(SELECT f FROM _snowflake.copy_findings(m) f)));
+    plan.maps := maps;
     PERFORM _snowflake.copy_save(plan, asked.details);
     run.stage := CASE WHEN cardinality(((plan.m).job).keys) = 0 THEN 'tidy' ELSE 'rehearse' END;
 END
@@ -84,24 +91,24 @@ $$;
 
 -- Runs the first half of the swap and rolls it back. That shows, before any row is copied, that
 -- every dependant can be made again, and what shape each table will have.
-CREATE FUNCTION _snowflake.copy_rehearse(plan _snowflake.copy_plan)
+CREATE FUNCTION _snowflake.copy_rehearse(plan _snowflake.copy_plan, run _snowflake.copy_run)
 RETURNS TABLE (rel regclass, shape bigint, columns jsonb)
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    PERFORM _snowflake.copy_lock(plan, '{}');
+    PERFORM _snowflake.copy_lock(plan, run, '{}');
     PERFORM _snowflake.copy_alter_empty(plan);
     RETURN QUERY SELECT s.rel, _snowflake.copy_note_shape(s.rel, s.name::regclass),
                         _snowflake.copy_columns(s.name::regclass)
                  FROM unnest(plan.sources) s;
-    RAISE SQLSTATE 'SF001';
+    RAISE SQLSTATE 'SF001';  -- caught on the next line, which rolls all of this back
 EXCEPTION WHEN SQLSTATE 'SF001' THEN
     RETURN;
 END
 $$;
 
 -- The columns' versions count, because a copy that was filled while two had changed names is wrong.
-CREATE FUNCTION _snowflake.copy_design(plan _snowflake.copy_plan) RETURNS _snowflake.copy_source[]
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET jit = off AS $$
+CREATE FUNCTION _snowflake.copy_design(plan _snowflake.copy_plan, run _snowflake.copy_run)
+RETURNS _snowflake.copy_source[] LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     RETURN ARRAY(
         SELECT ROW(s.rel, s.name, s.is_view, s.key_numbers, hashtextextended(concat_ws(
@@ -109,7 +116,7 @@ BEGIN
                        ARRAY(SELECT a.xmin FROM pg_attribute a WHERE a.attrelid = s.rel ORDER BY a.attnum),
                        ARRAY(SELECT to_regclass(k.map)::oid FROM unnest(((plan.m).job).keys) k
                              WHERE k.number = ANY (s.key_numbers) ORDER BY 1)), 0), conversion)::_snowflake.copy_source
-        FROM unnest(plan.sources) s JOIN _snowflake.copy_rehearse(plan) r USING (rel)
+        FROM unnest(plan.sources) s JOIN _snowflake.copy_rehearse(plan, run) r USING (rel)
         LEFT JOIN (SELECT c.rel, array_agg(c) AS changes FROM unnest((plan.m).changes) c GROUP BY c.rel) c USING (rel)
         LEFT JOIN (SELECT f.rel, string_agg(DISTINCT _snowflake.spelling_check_sql(f, k.kind), ' AND ') AS checks
                    FROM unnest((plan.m).family) f JOIN unnest(((plan.m).job).keys) k ON k.number = f.key_number
@@ -120,10 +127,12 @@ END
 $$;
 
 -- Keeps each copy that can be carried on, and makes the others anew. Returns the sources, designed.
-CREATE FUNCTION _snowflake.copy_prepare(plan _snowflake.copy_plan) RETURNS _snowflake.copy_source[]
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET jit = off SET default_tablespace = '' AS $$
+CREATE FUNCTION _snowflake.copy_prepare(plan _snowflake.copy_plan, run _snowflake.copy_run)
+RETURNS _snowflake.copy_source[] LANGUAGE plpgsql
+SET search_path = pg_catalog, pg_temp SET default_tablespace = '' AS $$
 DECLARE
-    sources _snowflake.copy_source[] := CASE WHEN plan.sources = '{}' THEN '{}' ELSE _snowflake.copy_design(plan) END;
+    sources _snowflake.copy_source[] := CASE WHEN plan.sources = '{}' THEN '{}'
+                                             ELSE _snowflake.copy_design(plan, run) END;
     wanted regclass[] := ARRAY(SELECT s.rel FROM unnest(sources) s
                                WHERE (_snowflake.copy_status(s.rel)).design IS DISTINCT FROM s.design);
     outdated regclass[] := ARRAY(SELECT w.rel FROM _snowflake.work_tables() w

@@ -37,7 +37,8 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
 $$;
 
 -- `columns` are those of the migrated table, as copy_columns() gives them. `changes` are this table's, and
--- `old_row_checks` is a condition on its present columns. Checks may read a virtual column, which is stored as NULL.
+-- `old_row_checks` is a condition on its present columns. Checks may read a virtual column, or one that the
+-- swap drops; both are stored as NULL.
 CREATE FUNCTION _snowflake.copy_query(source regclass, columns jsonb, changes _snowflake.column_change[],
     old_row_checks text)
 RETURNS text LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
@@ -48,10 +49,13 @@ BEGIN
                                         n.type), '' ORDER BY n.attnum),
                       string_agg(format(', (%s)::%s AS %I',
                                         coalesce(c.new_value, quote_ident(old.col), quote_ident(n.name)), n.type,
-                                        n.name), '' ORDER BY n.attnum) FILTER (WHERE NOT n.is_dropped),
+                                        n.name), '' ORDER BY n.attnum) FILTER (WHERE NOT n.is_dropped)
+                      || coalesce(string_agg(', ' || quote_ident(going.attname), '' ORDER BY n.attnum), ''),
                       source, ' WHERE ' || old_row_checks, (SELECT r.relname FROM pg_class r WHERE r.oid = source),
                       ' WHERE ' || _snowflake.copy_checks_sql(source, changes))
         FROM jsonb_to_recordset(columns) n(attnum smallint, name name, type text, is_dropped boolean, is_stored boolean)
+        LEFT JOIN pg_attribute going
+            ON (going.attrelid, going.attnum) = (source, n.attnum) AND n.is_dropped AND NOT going.attisdropped
         LEFT JOIN unnest(changes) c ON c.attnum = n.attnum
         LEFT JOIN unnest(changes) old ON old.keep_old_as = n.name);
 END
@@ -87,5 +91,6 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
                    _snowflake.new_keys_query(k, format('ONLY %s k', f.rel)))::_snowflake.key_source
         FROM _snowflake.mapped_keys(m) k JOIN unnest(m.family) f ON f.key_number = k.number AND f.is_key
         JOIN pg_class c ON c.oid = f.rel AND c.relkind = 'r'
-        JOIN pg_attribute a ON (a.attrelid, a.attname) = (k.tbl, k.col))
+        JOIN pg_attribute a ON (a.attrelid, a.attname) = (k.tbl, k.col)
+        WHERE NOT k.has_map)
 $$;

@@ -13,12 +13,12 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
         'layout', request.layout, 'worker', request.worker, 'renumber', request.renumber))
 $$;
 
--- The records of every migration that is under way, or not tidied up, on one of these tables.
+-- The records of every migration on one of these tables that is being copied, or is not tidied up.
 CREATE FUNCTION _snowflake.copy_records(tables regclass[]) RETURNS SETOF _snowflake.state
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     SELECT * FROM _snowflake.state s
-    WHERE s.method = 'copy' AND s.details->'run' IN (
-        SELECT t.details->'run' FROM _snowflake.state t WHERE t.method = 'copy' AND t.tbl IN (SELECT unnest(tables)))
+    WHERE (s.method = 'copy' OR NOT s.record ? 'pending')
+      AND s.details->'run' IN (SELECT t.details->'run' FROM _snowflake.state t WHERE t.tbl IN (SELECT unnest(tables)))
 $$;
 
 -- The references that the first call named, as entries of "also".
@@ -82,7 +82,9 @@ DECLARE
 BEGIN
     SELECT array_agg(ROW(s.tbl, s.key)::_snowflake.table_column ORDER BY s.tbl::text COLLATE "C") AS keys,
            array_agg(s.tbl) AS tables, count(DISTINCT s.details->'run') AS runs, (array_agg(s.details))[1] AS details
-    INTO pending FROM _snowflake.copy_records(ARRAY(SELECT c.rel FROM unnest(asked) c)) s WHERE s.record ? 'pending';
+    INTO pending
+    FROM _snowflake.copy_records(ARRAY(SELECT c.rel FROM unnest(asked) c WHERE c.rel <> ALL (request.other_tables))) s
+    WHERE s.record ? 'pending';
     IF pending.runs > 1 THEN
         RAISE object_not_in_prerequisite_state USING MESSAGE = 'these tables belong to different online migrations',
             HINT = 'Resume or abort each by itself; snowflake_migrations has the commands.';
@@ -103,60 +105,46 @@ BEGIN
 END
 $$;
 
-CREATE FUNCTION _snowflake.resume_command(tbl regclass, key name) RETURNS text
-LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
-    SELECT format('CALL %s(ARRAY[%L]::regclass[], key => %L)',
-                  _snowflake.public_name('snowflake_migrate_online'), tbl, key)
+-- Work tables last only while a record names their sources.
+CREATE FUNCTION _snowflake.copy_record_sources(plan _snowflake.copy_plan, shared jsonb) RETURNS void
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    UPDATE _snowflake.state s SET details = shared || jsonb_build_object('sources', k.tbl::oid || used.sources)
+    FROM unnest(((plan.m).job).keys) k LEFT JOIN (
+        SELECT number, array_agg(x.rel::oid) AS sources FROM unnest(plan.sources) x, unnest(x.key_numbers) number
+        GROUP BY number) used USING (number)
+    WHERE (s.tbl, s.key) = (k.tbl, k.col)
 $$;
 
 -- Keys that an earlier call recorded, and that are left out now, are forgotten.
 CREATE FUNCTION _snowflake.copy_save(plan _snowflake.copy_plan, shared jsonb) RETURNS void
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET jit = off AS $$
-DECLARE
-    job _snowflake.job := (plan.m).job;
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     PERFORM _snowflake.forget_pending(_snowflake.recorded_job(array_agg(ROW(s.tbl, s.key)::_snowflake.table_column)))
     FROM _snowflake.state s WHERE s.details->'run' = shared->'run' AND s.record ? 'pending' HAVING count(*) > 0;
-    PERFORM _snowflake.record_pending(job, 'copy');
-    UPDATE _snowflake.state s
-    SET next_command = _snowflake.resume_command(s.tbl, s.key),
-        details = shared || jsonb_build_object('sources', k.tbl::oid || used.sources)
-    FROM unnest(job.keys) k LEFT JOIN (
-        SELECT number, array_agg(x.rel::oid) AS sources FROM unnest(plan.sources) x, unnest(x.key_numbers) number
-        GROUP BY number) used USING (number)
-    WHERE (s.tbl, s.key) = (k.tbl, k.col);
+    PERFORM _snowflake.record_pending((plan.m).job, 'copy');
+    PERFORM _snowflake.copy_record_sources(plan, shared);
 END
 $$;
 
+-- A shadow migration keeps its own phase while it is copied.
 CREATE FUNCTION _snowflake.copy_record_progress(job _snowflake.job, new_phase text, done bigint, total bigint)
 RETURNS void LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
     UPDATE _snowflake.state s
-    SET phase = new_phase, rows_done = done, rows_total = total, updated_at = clock_timestamp()
+    SET phase = CASE s.method WHEN 'copy' THEN new_phase ELSE s.phase END, rows_done = done, rows_total = total,
+        updated_at = clock_timestamp()
     FROM unnest(job.keys) k WHERE (s.tbl, s.key) = (k.tbl, k.col)
 $$;
 
--- Whether it aborted a migration. With or without one, it drops the work tables that none needs.
-CREATE FUNCTION _snowflake.copy_abort(tbl regclass, key name, lock_timeout text, retries int) RETURNS boolean
+-- Forgets the migration that a table is part of, and returns its job. Its work tables are then unused.
+CREATE FUNCTION _snowflake.copy_abort(tbl regclass) RETURNS _snowflake.job
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    keys _snowflake.table_column[];
-    job _snowflake.job;
+    job _snowflake.job := _snowflake.recorded_job(ARRAY(
+        SELECT ROW(s.tbl, s.key)::_snowflake.table_column FROM _snowflake.copy_records(ARRAY[tbl]) s
+        WHERE s.record ? 'pending'));
 BEGIN
-    PERFORM _snowflake.check_lock_options(lock_timeout, retries);
-    PERFORM _snowflake.check_table(tbl, key), _snowflake.claim(ARRAY[tbl], false) WHERE tbl IS NOT NULL;
-    keys := ARRAY(SELECT ROW(s.tbl, s.key)::_snowflake.table_column FROM _snowflake.copy_records(ARRAY[tbl]) s
-                  WHERE s.record ? 'pending');
-    job := _snowflake.recorded_job(keys);
-    IF cardinality(keys) > 0 THEN
-        PERFORM _snowflake.claim(ARRAY(SELECT k.rel FROM unnest(keys) k), false);
-        PERFORM _snowflake.forget_pending(job);
-    END IF;
-    job.lock_timeout := coalesce(lock_timeout, job.lock_timeout, '100ms');
-    job.retries := coalesce(retries, job.retries, 200);
-    PERFORM _snowflake.drop_unused_work_tables(job);
-    IF cardinality(keys) > 0 THEN
-        RAISE NOTICE 'aborted the online migration of %', _snowflake.job_name(job);
-    END IF;
-    RETURN cardinality(keys) > 0;
+    PERFORM _snowflake.claim(ARRAY(SELECT k.tbl FROM unnest(job.keys) k), false);
+    PERFORM _snowflake.forget_pending(job);
+    RETURN job;
 END
 $$;

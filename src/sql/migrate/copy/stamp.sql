@@ -11,7 +11,7 @@ $$;
 -- It covers the objects, whatever depends on them, and the names of what those refer to. pg_class
 -- counts by its contents, since TRUNCATE and REFRESH give a row of it a new version.
 CREATE FUNCTION _snowflake.catalog_stamp(objects oid[]) RETURNS text
-LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET jit = off SET enable_seqscan = off
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET enable_seqscan = off
 SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
     classes oid[] := '{pg_class,pg_constraint,pg_proc,pg_rewrite,pg_trigger,pg_policy,pg_attrdef,pg_type,

@@ -1,21 +1,21 @@
 -- The swap, and what follows it.
 
 -- Nothing in the catalog that the plan read can change once this returns.
-CREATE FUNCTION _snowflake.copy_lock(plan _snowflake.copy_plan, copies regclass[]) RETURNS void
+CREATE FUNCTION _snowflake.copy_lock(plan _snowflake.copy_plan, run _snowflake.copy_run, copies regclass[]) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    PERFORM _snowflake.require_same_catalog(plan);
+    PERFORM _snowflake.require_same_catalog(plan, run);
     PERFORM _snowflake.stop_vacuum(copies || ARRAY(SELECT c.oid::regclass FROM pg_class c
                                                    WHERE c.oid = ANY (plan.locks::oid[]) AND c.relkind IN ('r', 'm')));
     PERFORM _snowflake.lock(_snowflake.one_try((plan.m).job), plan.locks, 'ACCESS EXCLUSIVE');
-    PERFORM _snowflake.require_same_catalog(plan);
+    PERFORM _snowflake.require_same_catalog(plan, run);
 END
 $$;
 
-CREATE FUNCTION _snowflake.require_same_catalog(plan _snowflake.copy_plan) RETURNS void
+CREATE FUNCTION _snowflake.require_same_catalog(plan _snowflake.copy_plan, run _snowflake.copy_run) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    IF _snowflake.catalog_stamp(plan.watched) <> plan.stamp
+    IF _snowflake.catalog_stamp(run.watched) <> run.stamp
        OR EXISTS (SELECT FROM pg_class c WHERE c.oid = ANY (plan.maps) AND NOT c.relispopulated)
     THEN
         RAISE object_not_in_prerequisite_state USING MESSAGE = 'the schema has changed during the migration',
@@ -37,7 +37,7 @@ $$;
 
 -- For each key, by its number, what is left to do after the swap.
 CREATE FUNCTION _snowflake.after_swap_tasks(m _snowflake.migration) RETURNS jsonb
-LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET jit = off AS $$
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     SELECT jsonb_object_agg(number, tasks)
     FROM (SELECT number, jsonb_agg(DISTINCT jsonb_build_object('relation', t.rel::text, 'place', t.place)) AS tasks
           FROM (SELECT x.rel, 0, x.key_numbers FROM unnest(m.changes) x JOIN pg_class c ON c.oid = x.rel
@@ -55,14 +55,14 @@ BEGIN
     PERFORM _snowflake.record_changes(m);
     PERFORM _snowflake.default_record(k.tbl, k.col), _snowflake.activation_steps(k), _snowflake.nextval(k.layout)
     FROM unnest((m.job).keys[:1]) k WHERE (m.job).activate;
-    RAISE SQLSTATE 'SF001';
+    RAISE SQLSTATE 'SF001';  -- caught on the next line, which rolls all of this back
 EXCEPTION WHEN SQLSTATE 'SF001' THEN
     RETURN;
 END
 $$;
 
 CREATE FUNCTION _snowflake.copy_swap(plan _snowflake.copy_plan, run _snowflake.copy_run)
-RETURNS _snowflake.copy_run LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET jit = off AS $$
+RETURNS _snowflake.copy_run LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     tables _snowflake.copy_source[] := _snowflake.copied_tables(plan);
     tasks jsonb := _snowflake.after_swap_tasks(plan.m);
@@ -71,9 +71,11 @@ DECLARE
     run_id uuid := gen_random_uuid();
     locked_at timestamptz;
 BEGIN
-    PERFORM _snowflake.warm_up(plan.m) WHERE run.attempts = 0;
-    PERFORM _snowflake.copy_lock(plan, ARRAY(SELECT _snowflake.work_table_name('copy', s.rel)::regclass
-                                             FROM unnest(plan.sources) s));
+    IF run.attempts = 0 THEN
+        PERFORM _snowflake.warm_up(plan.m);
+    END IF;
+    PERFORM _snowflake.copy_lock(plan, run, ARRAY(SELECT _snowflake.work_table_name('copy', s.rel)::regclass
+                                                  FROM unnest(plan.sources) s));
     locked_at := clock_timestamp();
     IF _snowflake.must_refill(plan, run) THEN
         RETURN _snowflake.copy_enter(run, 'catch up');
@@ -91,8 +93,7 @@ BEGIN
     PERFORM _snowflake.copy_exchange(s.rel, s.name::regclass) FROM unnest(plan.sources) s;
     PERFORM _snowflake.run((plan.m).job, plan.last_steps);
     PERFORM _snowflake.conclude(plan.m);
-    UPDATE _snowflake.state s SET next_command = _snowflake.resume_command(s.tbl, s.key),
-                                  details = jsonb_build_object('run', run_id, 'after_swap', tasks->(k.number::text))
+    UPDATE _snowflake.state s SET details = jsonb_build_object('run', run_id, 'after_swap', tasks->(k.number::text))
     FROM unnest(((plan.m).job).keys) k WHERE (s.tbl, s.key) = (k.tbl, k.col) AND tasks ? k.number::text;
     -- Readers wait for these, rather than find them unpopulated.
     run.held_views := views::regclass[];
@@ -105,7 +106,7 @@ $$;
 -- One of the tasks that would make the swap grow with the rows: refreshing materialized views, whose
 -- readers are waiting, and then analyzing. With none left, it drops the work tables.
 CREATE FUNCTION _snowflake.copy_tidy(plan _snowflake.copy_plan, run _snowflake.copy_run)
-RETURNS _snowflake.copy_run LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET jit = off AS $$
+RETURNS _snowflake.copy_run LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     job _snowflake.job := (plan.m).job;
     rel regclass := run.tasks[run.place];
@@ -120,16 +121,17 @@ BEGIN
             GROUP BY c.oid, c.relispopulated ORDER BY c.relispopulated, min(t.place), c.oid);
         RETURN run;
     ELSIF rel IS NULL THEN
-        UPDATE _snowflake.state s SET details = NULL, next_command = NULL FROM _snowflake.copy_records(run.claimed) r
+        UPDATE _snowflake.state s SET details = NULL FROM _snowflake.copy_records(run.claimed) r
         WHERE (s.tbl, s.key) = (r.tbl, r.key) AND s.details ? 'after_swap';
         PERFORM _snowflake.drop_unused_work_tables(_snowflake.one_try((plan.m).job));
         RETURN _snowflake.copy_enter(run, 'done');
     ELSIF NOT (SELECT c.relispopulated FROM pg_class c WHERE c.oid = rel) THEN
         PERFORM _snowflake.run(job, ARRAY(SELECT s FROM _snowflake.fill_contents_step(rel, NULL) s));
-        PERFORM _snowflake.hold_lock(rel, false) WHERE rel = ANY (run.held_views);
+        IF rel = ANY (run.held_views) THEN
+            PERFORM _snowflake.hold_lock(rel, false);
+        END IF;
     ELSE
-        PERFORM _snowflake.run(job, ARRAY(SELECT s FROM _snowflake.step_of(
-            'analyze', rel::text, 'gather statistics', ARRAY['ANALYZE ' || rel::text], _snowflake.owner_of(rel)) s));
+        PERFORM _snowflake.run(job, ARRAY(SELECT s FROM _snowflake.analyze_step(rel) s));
     END IF;
     run.place := run.place + 1;
     RETURN run;

@@ -19,12 +19,10 @@ CREATE TYPE _snowflake.key_source AS (
     whole_query  text
 );
 
--- All that follows from the catalog. It holds for as long as the stamp stays the same.
+-- All that follows from the catalog. It holds for as long as the run's stamp stays the same.
 CREATE TYPE _snowflake.copy_plan AS (
     m           _snowflake.migration,
     locks       regclass[],
-    watched     oid[],      -- what the stamp covers
-    stamp       text,
     maps        oid[],
     sources     _snowflake.copy_source[],
     key_sources _snowflake.key_source[],
@@ -51,6 +49,8 @@ CREATE TYPE _snowflake.copy_run AS (
     awaited       text[],   -- older transactions
     noticed_at    timestamptz,
     claimed       regclass[],
+    watched       oid[],    -- what the stamp covers
+    stamp         text,     -- of the catalog, from before the plan was made
     held_views    regclass[],
     tasks         regclass[]  -- to refresh or analyze after the swap
 );

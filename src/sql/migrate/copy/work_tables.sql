@@ -55,8 +55,8 @@ CREATE FUNCTION _snowflake.drop_unused_work_tables(job _snowflake.job) RETURNS v
 LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
     SELECT _snowflake.drop_work_tables(job, ARRAY(
         SELECT w.rel FROM _snowflake.work_tables() w
-        WHERE (w.source::text NOT IN (SELECT jsonb_array_elements_text(s.details->'sources') FROM _snowflake.state s
-                                      WHERE s.method = 'copy') OR NOT _snowflake.owns(w.rel))
+        WHERE (w.source::text NOT IN (SELECT jsonb_array_elements_text(s.details->'sources') FROM _snowflake.state s)
+               OR NOT _snowflake.owns(w.rel))
           AND w.source NOT IN (SELECT l.objid FROM pg_locks l  -- claimed, as in _snowflake.claimant()
                                JOIN pg_database d ON d.oid = l.database AND d.datname = current_database()
                                WHERE l.locktype = 'object' AND l.objsubid = 21326 AND l.pid <> pg_backend_pid())))

@@ -96,9 +96,9 @@ BEGIN
         d.drop_sql := NULL;
     END IF;
     IF i.is_broken THEN
-        SELECT 'invalid_index', 'it is invalid; drop it or REINDEX it' INTO d.blocker_code, d.blocker;
+        d.blocker_code := 'invalid_index';
+        d.blocker := 'it is invalid; drop it or REINDEX it';
     END IF;
     RETURN d;
 END
 $$;
-

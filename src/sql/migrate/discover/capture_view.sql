@@ -57,8 +57,8 @@ BEGIN
     END IF;
     IF v.relpersistence = 't'
        AND pg_is_other_temp_schema((SELECT c.relnamespace FROM pg_class c WHERE c.oid = d.rel)) THEN
-        SELECT 'temporary_view', 'it is a temporary view of another connection; drop it there'
-        INTO d.blocker_code, d.blocker;
+        d.blocker_code := 'temporary_view';
+        d.blocker := 'it is a temporary view of another connection; drop it there';
     END IF;
     RETURN d;
 END

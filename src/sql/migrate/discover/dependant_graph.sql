@@ -34,7 +34,7 @@ $$;
 -- Each dependant with another that it needs, or else with a key whose column it needs.
 CREATE FUNCTION _snowflake.dependant_edges(changes _snowflake.column_change[])
 RETURNS TABLE (dependant _snowflake.address, needs _snowflake.address, key_number int)
-LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET jit = off AS $$
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     WITH RECURSIVE walk(classid, objid, objsubid, refclassid, refobjid, key_number) AS (
         SELECT d.classid, d.objid, d.objsubid, 0::oid, 0::oid, unnest(m.key_numbers)
         FROM unnest(changes) m
@@ -103,8 +103,9 @@ $$;
 
 -- The dependants, without their SQL. Each comes after all that it needs. An inherited check comes
 -- before its parent's, which then merges with it, and is dropped after it, when it can be.
+-- Foreign keys act in the order in which they were made, so they keep that.
 CREATE FUNCTION _snowflake.dependant_objects(changes _snowflake.column_change[]) RETURNS _snowflake.dependant[]
-LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET jit = off AS $$
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     next record;
     d _snowflake.dependant;
@@ -126,15 +127,20 @@ BEGIN
         FROM node n, _snowflake.classify(n.classid, n.objid) c,
              pg_describe_object(n.classid, n.objid, n.objsubid) object
         ORDER BY n.depth, CASE WHEN c.kind = 'check' THEN (SELECT count(*) FROM _snowflake.table_tree(c.rel)) END,
-                 object COLLATE "C"
+                 CASE WHEN c.kind = 'foreign key' THEN n.objid END, object COLLATE "C"
     LOOP
-        SELECT cardinality(objects) + 1, next.kind, next.classid, next.objid, next.rel, next.object, next.owner,
-               next.key_numbers, CASE WHEN next.depth = 500 THEN 'view_cycle' END,
-               CASE WHEN next.depth = 500 THEN 'it is, or depends on, part of a cycle of views or functions' END
-        INTO d.position, d.kind, d.classid, d.objid, d.rel, d.object, d.owner, d.key_numbers, d.blocker_code, d.blocker;
+        d.position := cardinality(objects) + 1;
+        d.kind := next.kind;
+        d.classid := next.classid;
+        d.objid := next.objid;
+        d.rel := next.rel;
+        d.object := next.object;
+        d.owner := next.owner;
+        d.key_numbers := next.key_numbers;
+        d.blocker_code := CASE next.depth WHEN 500 THEN 'view_cycle' END;
+        d.blocker := CASE next.depth WHEN 500 THEN 'it is, or depends on, part of a cycle of views or functions' END;
         objects := objects || d;
     END LOOP;
     RETURN objects;
 END
 $$;
-

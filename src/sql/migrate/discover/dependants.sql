@@ -66,9 +66,8 @@ $$;
 
 -- The dependants with their SQL. The settings are those that change how PostgreSQL prints a
 -- definition; _snowflake.run pins those that change how it reads one.
-CREATE FUNCTION _snowflake.dependants(method text, changes _snowflake.column_change[]) RETURNS _snowflake.dependant[]
-LANGUAGE plpgsql STABLE
-SET search_path = pg_catalog, pg_temp SET jit = off
+CREATE FUNCTION _snowflake.dependants(job _snowflake.job, changes _snowflake.column_change[])
+RETURNS _snowflake.dependant[] LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET lock_timeout = 0
 SET DateStyle = ISO SET IntervalStyle = postgres SET TimeZone = UTC SET extra_float_digits = 3
 SET bytea_output = hex SET standard_conforming_strings = on SET quote_all_identifiers = off AS $$
 DECLARE
@@ -78,10 +77,14 @@ DECLARE
     d _snowflake.dependant;
     captured _snowflake.dependant[] := '{}'::_snowflake.dependant[];
 BEGIN
+    PERFORM set_config('lock_timeout', job.lock_timeout, true);
     FOREACH d IN ARRAY objects LOOP
         d := _snowflake.capture(d);
-        IF method <> 'shadow' AND _snowflake.is_left_to_rewrite(d) THEN
-            SELECT NULL, NULL::text[], NULL, NULL::text[] INTO d.drop_sql, d.create_sql, d.constrain_sql, d.attach_sql;
+        IF _snowflake.is_left_to_rewrite(d) THEN
+            d.drop_sql := NULL;
+            d.create_sql := NULL;
+            d.constrain_sql := NULL;
+            d.attach_sql := NULL;
         END IF;
         IF d.contents IS NOT NULL AND _snowflake.can_keep_contents(d, remapped_keys, relations) THEN
             d.contents := 'keep';
@@ -89,6 +92,9 @@ BEGIN
         captured := captured || d;
     END LOOP;
     RETURN captured;
+EXCEPTION WHEN lock_not_available THEN
+    PERFORM _snowflake.report_unreadable();
+    RETURN NULL;
 END
 $$;
 
@@ -103,9 +109,8 @@ BEGIN
     m.job := job;
     m.family := coalesce(family, _snowflake.family(job));
     m.changes := _snowflake.column_changes(job, m.family);
-    m.dependants := CASE WHEN with_sql THEN _snowflake.dependants(job.method, m.changes)
+    m.dependants := CASE WHEN with_sql THEN _snowflake.dependants(job, m.changes)
                          ELSE _snowflake.dependant_objects(m.changes) END;
     RETURN m;
 END
 $$;
-

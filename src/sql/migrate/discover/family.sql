@@ -7,7 +7,7 @@ CREATE FUNCTION _snowflake.reach(
     starts _snowflake.table_column[], links text[], closed_to int[] DEFAULT '{}',
     closed _snowflake.table_column[] DEFAULT '{}')
 RETURNS TABLE (start int, rel regclass, col name)
-LANGUAGE sql STABLE STRICT ROWS 100 SET search_path = pg_catalog, pg_temp SET jit = off AS $$
+LANGUAGE sql STABLE STRICT ROWS 100 SET search_path = pg_catalog, pg_temp AS $$
     WITH RECURSIVE pair(upper_rel, upper_col, lower_rel, lower_col, down, up) AS (
         SELECT k.confrelid, target.attname, k.conrelid, referrer.attname, 'referrer', 'target'
         FROM pg_constraint k, unnest(k.conkey, k.confkey) pairs(referrer, target),
@@ -39,7 +39,7 @@ $$;
 CREATE FUNCTION _snowflake.family_columns(keys _snowflake.key[])
 RETURNS TABLE (key_number int, rel regclass, col name, when_col name, when_value text, stays_text boolean,
                is_new boolean)
-LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET jit = off SET enable_nestloop = off AS $$
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET enable_nestloop = off AS $$
     WITH start AS MATERIALIZED (
         SELECT row_number() OVER ()::int AS place, k.number, r.*
         FROM unnest(keys) k, unnest(ROW(k.tbl, k.col, NULL, NULL, false, false)::_snowflake.reference || k.also) r
@@ -90,7 +90,7 @@ END
 $$;
 
 CREATE FUNCTION _snowflake.family(job _snowflake.job) RETURNS _snowflake.member[]
-LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET jit = off AS $$
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     RETURN ARRAY(
         WITH own AS MATERIALIZED (
@@ -118,7 +118,7 @@ $$;
 -- Rows that no condition covers keep their values.
 CREATE FUNCTION _snowflake.column_changes(job _snowflake.job, family _snowflake.member[])
 RETURNS _snowflake.column_change[]
-LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET jit = off AS $$
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     RETURN ARRAY(
         SELECT ROW(c.rel, c.col, c.attnum, c.is_root, c.key_numbers,

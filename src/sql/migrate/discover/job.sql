@@ -4,7 +4,7 @@
 -- no key of its own: it changes with that one, and gets its number.
 CREATE FUNCTION _snowflake.number_keys(asked _snowflake.table_column[])
 RETURNS TABLE (number int, rel regclass, col name, is_key boolean)
-LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET jit = off AS $$
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     RETURN QUERY
     WITH given AS (
@@ -75,11 +75,15 @@ DECLARE
     highest_worker int;
     k _snowflake.key;
 BEGIN
-    SELECT number, tbl, col, request.time_zone, coalesce(request.bad_time, 'error'),
-           _snowflake.default_map_name(tbl, col),
-           'int8'::regtype,
-           CASE WHEN time_type = ANY ('{timestamptz,timestamp,date}'::regtype[]) THEN request.time_from END
-    INTO k.number, k.tbl, k.col, k.time_zone, k.bad_time, k.map, k.new_id_type, k.time_from;
+    k.number := number;
+    k.tbl := tbl;
+    k.col := col;
+    k.time_from := CASE WHEN time_type = ANY ('{timestamptz,timestamp,date}'::regtype[]) THEN request.time_from END;
+    k.time_zone := request.time_zone;
+    k.bad_time := coalesce(request.bad_time, 'error');
+    k.map := _snowflake.default_map_name(tbl, col);
+    k.has_map := false;
+    k.new_id_type := 'int8'::regtype;
     k := _snowflake.with_change(k, request, earlier, row_limit);
     k.also := _snowflake.references_of(k, _snowflake.recorded_references(earlier), named, _snowflake.type_class(
         _snowflake.base_type(tbl, CASE WHEN k.was_renumbered THEN coalesce(k.keep_old_as, col) ELSE col END)));
@@ -137,15 +141,29 @@ LANGUAGE sql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
                     AND cardinality(request.tables) = 1, false)
 $$;
 
-CREATE FUNCTION _snowflake.job_for(
-    request _snowflake.request, asked _snowflake.table_column[], row_limit int DEFAULT NULL)
-RETURNS _snowflake.job LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET jit = off SET lock_timeout = 0 AS $$
+-- A request's options with their defaults, as a job that has no keys yet.
+CREATE FUNCTION _snowflake.empty_job(request _snowflake.request) RETURNS _snowflake.job
+LANGUAGE plpgsql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     is_online boolean := request.method <> 'one-call';
-    job _snowflake.job := ROW(
-        request.method, NULL, coalesce(request.lock_timeout, CASE WHEN is_online THEN '100ms' ELSE '2s' END),
-        coalesce(request.retries, CASE WHEN is_online THEN 200 ELSE 5 END), coalesce(request.activate, true),
-        coalesce(request.skip_blocked, false), coalesce(request.accept, '{}'), request.search_path)::_snowflake.job;
+    job _snowflake.job;
+BEGIN
+    job.method := request.method;
+    job.lock_timeout := coalesce(request.lock_timeout, CASE WHEN is_online THEN '100ms' ELSE '2s' END);
+    job.retries := coalesce(request.retries, CASE WHEN is_online THEN 200 ELSE 5 END);
+    job.activate := coalesce(request.activate, true);
+    job.skip_blocked := coalesce(request.skip_blocked, false);
+    job.accept := coalesce(request.accept, '{}');
+    job.search_path := request.search_path;
+    RETURN job;
+END
+$$;
+
+CREATE FUNCTION _snowflake.job_for(
+    request _snowflake.request, asked _snowflake.table_column[], row_limit int DEFAULT NULL)
+RETURNS _snowflake.job LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET lock_timeout = 0 AS $$
+DECLARE
+    job _snowflake.job := _snowflake.empty_job(request);
 BEGIN
     request.renumber := _snowflake.asks_to_renumber(request);
     PERFORM set_config('lock_timeout', coalesce(request.lock_timeout, '2s'), true);  -- text keys are read
@@ -157,12 +175,13 @@ BEGIN
        AND NOT EXISTS (SELECT FROM unnest(job.keys) k WHERE k.time_from IS NOT NULL)
     THEN
         PERFORM _snowflake.bad_option(
-            format('%s no time column "%s"', CASE WHEN cardinality(asked) = 1
-                                                  THEN format('table %s has', (asked[1]).rel)
-                                                      ELSE 'the tables have' END,
+            format('%s no time column "%s"',
+                   CASE cardinality(asked) WHEN 1 THEN format('table %s has', (asked[1]).rel)
+                                           ELSE 'the tables have' END,
                    request.time_from),
             'Give "time_from" as the exact name of a timestamptz, timestamp or date column.');
     END IF;
+    job.keys := ARRAY(SELECT k FROM unnest(job.keys) k WHERE k.tbl <> ALL (request.other_tables));
     RETURN job;
 EXCEPTION WHEN lock_not_available THEN
     PERFORM _snowflake.report_unreadable();

@@ -1,8 +1,7 @@
 -- The relations that a migration must lock to change its columns.
 
--- In order of OID.
 CREATE FUNCTION _snowflake.lock_set(m _snowflake.migration) RETURNS regclass[]
-LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET jit = off AS $$
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     RETURN ARRAY(
         SELECT wanted.rel

@@ -4,7 +4,7 @@
 -- it, if it is not shared.
 CREATE FUNCTION _snowflake.key_sequences(tbl regclass, col name)
 RETURNS TABLE (seq regclass, is_identity boolean, is_owned_by_key boolean, is_shared boolean, other_user text)
-LANGUAGE plpgsql STABLE ROWS 1 SET search_path = pg_catalog, pg_temp SET jit = off
+LANGUAGE plpgsql STABLE ROWS 1 SET search_path = pg_catalog, pg_temp
 SET plan_cache_mode = force_generic_plan SET enable_seqscan = off AS $$
 #variable_conflict use_column
 BEGIN

@@ -110,6 +110,10 @@ BEGIN
 END
 $$;
 
+-- Whether an index, constraint or trigger is one that the shadow method has added.
+CREATE FUNCTION _snowflake.is_our_name(name text) RETURNS boolean
+LANGUAGE sql IMMUTABLE RETURN coalesce(name COLLATE "C" ~ '_snowflake_[0-9a-f]{8}$'::text, false);
+
 -- A table with its partitions and inheritance children.
 CREATE FUNCTION _snowflake.table_tree(root regclass) RETURNS SETOF regclass
 LANGUAGE plpgsql STABLE STRICT ROWS 2 SET search_path = pg_catalog, pg_temp AS $$

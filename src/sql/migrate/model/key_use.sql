@@ -10,7 +10,7 @@
 --   constant                  a key is compared with a constant, by the operator in detail
 --   sequence                  it names the sequence target, or that of the key in sources
 --   lastval                   it calls lastval(), after inserting into target if that is known
---   row written, row copied   a row of target is filled, or taken apart, by position
+--   row written, row copied   a row of target is made with ROW(), or taken apart by position
 --   call                      it calls the routine target
 --   unread                    a statement or routine cannot be read; detail says why
 CREATE TYPE _snowflake.key_use AS (

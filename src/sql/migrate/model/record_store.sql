@@ -6,8 +6,8 @@
 -- table whose dump condition appends the records that the dumping role may see. Records inserted
 -- there, by a restore or by a migration, are checked and passed on by triggers.
 
--- A column's name now. It is followed by number through a rename, and by name once the shadow
--- method has replaced it. NULL if it has been dropped.
+-- A column's name now. It is followed by number through a rename, and by name if another has taken
+-- its place. NULL if it has been dropped.
 CREATE FUNCTION _snowflake.present_name(rel oid, number smallint, recorded name) RETURNS name
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
@@ -17,7 +17,7 @@ BEGIN
 END
 $$;
 
--- While a migration is under way its key goes by name, since a swap moves that to another column.
+-- While a migration is under way its key goes by name, as its triggers and work tables do.
 CREATE FUNCTION _snowflake.recorded_key(tbl regclass, record jsonb) RETURNS name
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
@@ -30,7 +30,7 @@ $$;
 
 CREATE VIEW _snowflake.state WITH (security_barrier) AS
     SELECT s.tbl, _snowflake.recorded_key(s.tbl, s.record) AS key, s.method, s.phase, s.rows_done, s.rows_total,
-           s.first_id, s.next_command, s.details, s.started_at, s.updated_at, s.record
+           s.first_id, s.details, s.started_at, s.updated_at, s.record
     FROM _snowflake.state_store s WHERE _snowflake.owns(s.tbl);
 
 -- A stored row, or one of the view's, as a record that names everything and so fits any database.
@@ -111,26 +111,35 @@ CREATE TRIGGER not_replicated BEFORE INSERT OR UPDATE OR DELETE ON _snowflake.st
     FOR EACH ROW WHEN (pg_catalog.current_query() IS NULL) EXECUTE FUNCTION _snowflake.ignore_row();
 ALTER TABLE _snowflake.state_store ENABLE REPLICA TRIGGER not_replicated;
 
--- A stored command may leave {extension} and {table} to be filled in, so that it outlasts their renaming.
-CREATE FUNCTION _snowflake.spelt_command(command text, tbl regclass) RETURNS text
-LANGUAGE sql STABLE STRICT SET search_path = pg_catalog, pg_temp AS $$
-    SELECT replace(replace(command, '{extension}', _snowflake.extension_schema()::text), '{table}', quote_literal(tbl))
-$$;
-
 CREATE FUNCTION _snowflake.activation_command(tbl regclass, key name) RETURNS text
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     SELECT format('CALL %s(%L, key => %L)', _snowflake.public_name('snowflake_migrate_activate'), tbl, key)
 $$;
 
+-- What carries a key's migration on. It is worked out when asked for, and so follows any renaming.
+CREATE FUNCTION _snowflake.next_command(tbl regclass, key name, method text, phase text, details jsonb) RETURNS text
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT CASE
+        WHEN phase = 'widened' THEN _snowflake.activation_command(tbl, key)
+        WHEN phase = 'done' AND (details ? 'after_swap') IS NOT TRUE THEN NULL
+        ELSE format(CASE WHEN method <> 'online' THEN 'CALL %s_online(ARRAY[%L]::regclass[], key => %L)'
+                         WHEN phase = 'backfill' THEN 'CALL %s_backfill(%L)'
+                         WHEN phase = 'indexes' THEN E'SELECT %s_indexes(%L) \\gexec'
+                         WHEN phase = 'verify' THEN 'SELECT * FROM %s_verify(%L)'
+                         ELSE 'CALL %s_finish(%L)' END,
+                    _snowflake.extension_schema()::text || '.snowflake_migrate', tbl, key) END
+$$;
+
 CREATE VIEW @extschema@.snowflake_migrations AS
-    SELECT tbl, key, method, phase, rows_done, rows_total,
+    SELECT tbl, key, method,
+           CASE WHEN method = 'online' AND phase IN ('widened', 'done') AND details ? 'after_swap'::text THEN 'swapped'
+                ELSE phase END AS phase,
+           rows_done, rows_total,
            CASE WHEN phase IN ('widened', 'done') THEN 100.0
                 WHEN rows_total > 0 AND rows_done IS NOT NULL
                 THEN least(100.0, pg_catalog.round(100.0 * rows_done::numeric / rows_total::numeric, 1))
            END AS progress,
-           first_id,
-           CASE WHEN phase = 'widened' THEN _snowflake.activation_command(tbl, key) COLLATE "default"
-                ELSE _snowflake.spelt_command(next_command, tbl) END AS next_command,
+           first_id, _snowflake.next_command(tbl, key, method, phase, details) COLLATE "default" AS next_command,
            (coalesce(record->'pending'::text, record->'options'::text)->>'layout'::text)::@extschema@.snowflake_layout
                AS layout,
            started_at, updated_at
@@ -161,6 +170,5 @@ END
 $$;
 GRANT SELECT ON @extschema@.snowflake_migrations TO PUBLIC;
 GRANT SELECT (placeholder), INSERT ON _snowflake.incoming_records TO PUBLIC;
-GRANT SELECT, DELETE, UPDATE (phase, rows_done, rows_total, first_id, next_command, details, updated_at)
+GRANT SELECT, DELETE, UPDATE (phase, rows_done, rows_total, first_id, details, updated_at)
     ON _snowflake.state TO PUBLIC;
-

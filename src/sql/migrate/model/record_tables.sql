@@ -8,7 +8,7 @@ CREATE TABLE _snowflake.state_store (
     rows_done    bigint,
     rows_total   bigint,
     first_id     bigint,
-    next_command text,
+    next_command text,           -- not read; a publisher or a dump of 0.2.0 has it
     details      jsonb,          -- the method's own
     started_at   timestamptz,
     updated_at   timestamptz,

@@ -9,6 +9,15 @@ BEGIN
 END
 $$;
 
+-- The record of the migration under way on a table, or else of its latest; all NULL if it has had none. NULL for
+-- `col` stands for any key.
+CREATE FUNCTION _snowflake.latest_record(rel regclass, col name) RETURNS _snowflake.state
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT _snowflake.check_table(rel, col);
+    SELECT * FROM _snowflake.state s WHERE s.tbl = rel AND s.key = coalesce(col, s.key)
+    ORDER BY s.phase IN ('widened', 'done'), s.updated_at DESC LIMIT 1
+$$;
+
 CREATE FUNCTION _snowflake.put_records(records jsonb[]) RETURNS void
 LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
     INSERT INTO _snowflake.incoming_records
@@ -25,7 +34,7 @@ $$;
 CREATE FUNCTION _snowflake.key_options(k _snowflake.key) RETURNS jsonb
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    RETURN to_jsonb(k) - '{number,tbl,col,also,map,new_id_type}'::text[];
+    RETURN to_jsonb(k) - '{number,tbl,col,also,map,has_map,new_id_type}'::text[];
 END
 $$;
 
@@ -86,7 +95,7 @@ BEGIN
         RETURN record;
     END IF;
     RETURN CASE WHEN record ? 'earlier' THEN
-        record - '{pending,earlier,rows_done,rows_total,next_command,details}'::text[] || (record->'earlier')
+        record - '{pending,earlier,rows_done,rows_total,details}'::text[] || (record->'earlier')
         || jsonb_build_object('columns', jsonb_path_query_array(record, '$.columns[*] ? (@.role != "pending")')) END;
 END
 $$;
@@ -111,7 +120,7 @@ LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
              _snowflake.without_pending(_snowflake.record_of(k.tbl, k.col)) earlier))
 $$;
 
--- Takes back save().
+-- Takes back record_pending().
 CREATE FUNCTION _snowflake.forget_pending(job _snowflake.job) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -147,13 +156,16 @@ BEGIN
         FROM unnest(keys) WITH ORDINALITY c, _snowflake.record_of(c.rel, c.col) r WHERE r IS NOT NULL
         ORDER BY c.ordinality
     LOOP
-        k := jsonb_populate_record(NULL::_snowflake.key,
-                                   next.options - '{number,tbl,col,also,map,new_id_type}'::text[]);
-        SELECT next.ordinality, next.rel, next.col, _snowflake.recorded_references(next.record),
-               _snowflake.default_map_name(next.rel, next.col), 'int8'::regtype
-        INTO k.number, k.tbl, k.col, k.also, k.map, k.new_id_type;
+        k := jsonb_populate_record(NULL::_snowflake.key, next.options - '{number,tbl,col,also,new_id_type}'::text[]);
+        k.number := next.ordinality;
+        k.tbl := next.rel;
+        k.col := next.col;
+        k.also := _snowflake.recorded_references(next.record);
+        k.map := _snowflake.default_map_name(next.rel, next.col);
+        k.has_map := false;
+        k.new_id_type := 'int8'::regtype;
         all_keys := all_keys || k;
-        job := jsonb_populate_record(NULL::_snowflake.job, next.options - 'keys');
+        job := jsonb_populate_record(NULL::_snowflake.job, next.options - '{keys,follows}'::text[]);
         job.method := CASE next.record->>'method' WHEN 'online' THEN 'shadow' WHEN 'copy' THEN 'copy'
                                                   ELSE 'one-call' END;
         job.skip_blocked := false;

@@ -10,7 +10,7 @@ CREATE FUNCTION _snowflake.request_of(
     search_path name[] DEFAULT pg_catalog.current_schemas(true))
 RETURNS _snowflake.request LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     SELECT method, tables, schemas, key, also, time_from, time_zone, bad_time, keep_old_as, layout, worker,
-           lock_timeout, retries, activate, renumber, skip_blocked, accept, search_path
+           lock_timeout, retries, activate, renumber, skip_blocked, accept, search_path, '{}'::regclass[]
 $$;
 
 CREATE FUNCTION _snowflake.check_table(tbl regclass, key name) RETURNS void
@@ -41,12 +41,35 @@ BEGIN
 END
 $$;
 
+-- A recorded job, with a later call's options where it gives them.
+CREATE FUNCTION _snowflake.with_lock_options(job _snowflake.job, lock_timeout text, retries int)
+RETURNS _snowflake.job LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    job.lock_timeout := coalesce(lock_timeout, job.lock_timeout);
+    job.retries := coalesce(retries, job.retries);
+    PERFORM _snowflake.check_lock_options(job.lock_timeout, job.retries);
+    RETURN job;
+END
+$$;
+
+-- A code that no finding has is let pass, since another release may have had it.
+CREATE FUNCTION _snowflake.check_accept(accept text[]) RETURNS void
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT _snowflake.bad_option(
+        format('%L in "accept" is not a blocker that can be accepted', code),
+        format('Only those that predict a failing application can: %s.',
+               array_to_string(_snowflake.acceptable_codes(), ', ')))
+    FROM unnest(accept) code
+    WHERE code IS NULL OR code <> ALL (_snowflake.acceptable_codes())
+                          AND code IN (SELECT c.code FROM _snowflake.finding_codes() c)
+$$;
+
 CREATE FUNCTION _snowflake.check_request(request _snowflake.request) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    IF (request.method IN ('one-call', 'copy', 'shadow')) IS NOT TRUE THEN
+    IF (request.method IN ('one-call', 'copy', 'shadow', 'auto')) IS NOT TRUE THEN
         PERFORM _snowflake.bad_option(format('invalid value for "method": %L', request.method),
-                              'Use ''one-call'', ''copy'' or ''shadow''.');
+                              'Use ''one-call'', ''copy'', ''shadow'' or ''auto''.');
     END IF;
     PERFORM _snowflake.check_table(tbl, request.key) FROM unnest(request.tables) tbl;
     PERFORM _snowflake.bad_option(format('schema "%s" does not exist', given),
@@ -62,11 +85,7 @@ BEGIN
         PERFORM _snowflake.bad_option('"keep_old_as" must not be empty',
                               'Name the column for the old keys. You can drop it afterwards.');
     END IF;
-    PERFORM _snowflake.bad_option(
-        format('%L in "accept" is not a blocker that can be accepted', code),
-        format('Only those that predict a failing application can: %s.',
-               array_to_string(_snowflake.acceptable_codes(), ', ')))
-    FROM unnest(request.accept) code WHERE (code = ANY (_snowflake.acceptable_codes())) IS NOT TRUE;
+    PERFORM _snowflake.check_accept(request.accept);
 END
 $$;
 
@@ -74,7 +93,7 @@ $$;
 -- Text whose default is a constant has no source: the application chooses such keys, and needs them kept.
 CREATE FUNCTION _snowflake.candidate_columns(schemas name[])
 RETURNS TABLE (rel regclass, col name, attnum smallint, is_primary boolean, has_source boolean)
-LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET jit = off AS $$
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     WITH own AS MATERIALIZED (
         SELECT c.oid, _snowflake.default_key(c.oid) AS primary_key
         FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
@@ -107,6 +126,12 @@ BEGIN
                 AND coalesce(c.col = request.key, c.is_primary) AND c.has_source) asked(rel, col)
         ORDER BY asked.rel::text COLLATE "C");
 END
+$$;
+
+CREATE FUNCTION _snowflake.requested_tables(request _snowflake.request) RETURNS regclass[]
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET jit = off AS $$
+    SELECT ARRAY(SELECT c.rel FROM unnest(_snowflake.requested_columns(request)) c
+                 WHERE c.rel <> ALL (request.other_tables))
 $$;
 
 -- What messages call a job: its table, or the number of its keys.

@@ -5,7 +5,7 @@ CREATE TYPE _snowflake.table_column AS (rel regclass, col name);
 
 -- A call's arguments as they were given. NULL stands for a default.
 CREATE TYPE _snowflake.request AS (
-    method       text,      -- 'one-call', 'copy' or 'shadow'
+    method       text,      -- 'one-call', 'copy', 'shadow', or 'auto' to choose an online one for each key
     tables       regclass[],
     schemas      name[],
     key          name,
@@ -22,7 +22,8 @@ CREATE TYPE _snowflake.request AS (
     renumber     boolean,
     skip_blocked boolean,
     accept       text[],
-    search_path  name[]     -- the caller's, which names in "also" and users' own functions rely on
+    search_path  name[],    -- the caller's, which names in "also" and users' own functions rely on
+    other_tables regclass[] -- those whose keys are left to another part of the call
 );
 
 -- A column that holds a key without a foreign key: an entry of "also".
@@ -51,6 +52,7 @@ CREATE TYPE _snowflake.key AS (
     generates      boolean, -- its default is already the generator
     was_renumbered boolean, -- by an earlier call, so a new reference to it may hold old keys
     map            text,    -- the qualified name of the table (old_id, new_id) through which values change
+    has_map        boolean, -- that table is filled already, and triggers keep it up
     new_id_type    regtype  -- bigint, unless old keys are restored
 );
 
@@ -63,7 +65,8 @@ CREATE TYPE _snowflake.job AS (
     activate     boolean,
     skip_blocked boolean,
     accept       text[],
-    search_path  name[]
+    search_path  name[],
+    follows      regclass[]  -- the tables whose migrations the same call finishes first
 );
 
 -- A column that holds a key. A key's members are its family. A polymorphic column is a member once
@@ -130,21 +133,27 @@ CREATE TYPE _snowflake.migration AS (
     job        _snowflake.job,
     family     _snowflake.member[],
     changes    _snowflake.column_change[],
-    dependants _snowflake.dependant[]
+    dependants _snowflake.dependant[],
+    shadowed   regclass[]   -- a table for each shadow column that is about to be added
 );
 
 CREATE TYPE _snowflake.finding AS (
     severity    text,       -- 'blocker' or 'warning'
-    code        text,       -- stable; docs/migration-findings.md lists them
+    code        text,       -- one of finding_codes()
     object      text,
     detail      text,
     sql         text,       -- a remedy, or a query for the rows at fault
     key_numbers int[]       -- the keys at fault, which skip_blocked leaves out; NULL for the whole job
 );
 
--- Statements to run, as the plan shows them.
+-- Statements to run, as the plan shows them. Methods pick them by their stage:
+--   lock, drop, define   change only the catalog, or work as well on empty tables
+--   rows                 need the tables' rows
+--   contents             keep a materialized view's rows
+--   last                 need the rows, and must be in the transaction that changes the columns
 CREATE TYPE _snowflake.step AS (
-    code       text,        -- the kind of step, by which a method can pick or replace it
+    code       text,        -- the kind of step, for the plan's reader
+    stage      text,
     object     text,
     action     text,
     lock       text,

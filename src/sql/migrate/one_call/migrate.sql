@@ -1,40 +1,46 @@
 -- The one-call method: lock, change the columns in place, and activate, in one transaction.
 
--- The job as it stands with all of its locks held. It is read anew after each wait, because another
+-- Spares the application the locks of a call that the catalog already shows will be refused.
+CREATE FUNCTION _snowflake.refuse_before_locking(m _snowflake.migration) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM _snowflake.refuse(m.job, ARRAY(SELECT f FROM _snowflake.lock_table_blockers(m) f));
+    IF NOT (m.job).skip_blocked AND EXISTS (SELECT FROM _snowflake.family_findings(m) f WHERE f.severity = 'blocker')
+    THEN
+        PERFORM _snowflake.review(_snowflake.discover(m.job, family => m.family));  -- to name every blocker
+    END IF;
+END
+$$;
+
+-- The migration as it stands with all of its locks held. It is read anew after each wait, because another
 -- call may have got there first, and the IDs that it gave must not be renumbered.
-CREATE FUNCTION _snowflake.locked_job(request _snowflake.request) RETURNS _snowflake.job
+CREATE FUNCTION _snowflake.locked_migration(request _snowflake.request) RETURNS _snowflake.migration
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    job _snowflake.job;
-    family _snowflake.member[];
-    finished int[];
     m _snowflake.migration;
+    left_to_do _snowflake.migration;
     held regclass[] := '{}'::regclass[];
     round int := 0;
 BEGIN
     WHILE held IS NOT NULL LOOP
         round := round + 1;
-        job := _snowflake.job_of(request);
+        m := _snowflake.discover(_snowflake.job_of(request), with_sql => false);
         PERFORM _snowflake.require_read_committed();
-        family := _snowflake.family(job);
-        finished := _snowflake.keys_of(ARRAY(SELECT f FROM _snowflake.finished_keys(job, family) f));
-        m := _snowflake.discover(_snowflake.without_keys(job, finished), with_sql => false,
-                                 family => CASE WHEN cardinality(finished) = 0 THEN family END);
-        IF round = 1 THEN  -- spare the application the locks of a call that will be refused
-            PERFORM _snowflake.refuse(m.job, ARRAY(SELECT f FROM _snowflake.lock_table_blockers(m) f));
-            PERFORM _snowflake.review(job)
-            WHERE NOT job.skip_blocked AND EXISTS (SELECT FROM _snowflake.family_blockers(m));
+        left_to_do := _snowflake.without_finished(m, ARRAY(SELECT f FROM _snowflake.finished_keys(m.job, m.family) f));
+        IF round = 1 THEN
+            PERFORM _snowflake.refuse_before_locking(left_to_do);
         END IF;
-        held := _snowflake.lock_more(m, held, round);
+        held := _snowflake.lock_more(left_to_do, held, round);
     END LOOP;
-    RETURN job;
+    m.dependants := _snowflake.dependants(m.job, m.changes);
+    RETURN m;
 END
 $$;
 
 CREATE FUNCTION _snowflake.migrate(request _snowflake.request) RETURNS void
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET jit = off AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    m _snowflake.migration := _snowflake.review(_snowflake.locked_job(request));
+    m _snowflake.migration := _snowflake.review(_snowflake.locked_migration(request));
 BEGIN
     PERFORM _snowflake.run(m.job, ARRAY(SELECT s FROM _snowflake.change_steps(m) s), announce => true);
     PERFORM _snowflake.conclude(m);
@@ -50,7 +56,7 @@ BEGIN
                (m.job).lock_timeout, (m.job).retries),
         ARRAY(SELECT format('LOCK TABLE ONLY %s IN ACCESS EXCLUSIVE MODE', c.oid::regclass) FROM pg_class c
               WHERE c.oid IN (SELECT unnest(_snowflake.lock_set(m))) AND c.relkind IN ('r', 'p')
-              ORDER BY c.relispartition, c.oid), NULL);
+              ORDER BY c.relispartition, c.oid), NULL, stage => 'lock');
     RETURN QUERY SELECT * FROM _snowflake.change_steps(m);
     IF (m.job).activate THEN
         RETURN QUERY SELECT s.* FROM unnest((m.job).keys) k, _snowflake.activation_steps(k) s WHERE NOT k.generates;

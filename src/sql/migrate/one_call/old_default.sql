@@ -73,7 +73,8 @@ BEGIN
                                   to_jsonb(s.schema = schema));
             CONTINUE;
         END IF;
-        SELECT s.name, 0 INTO free_name, suffix;
+        free_name := s.name;
+        suffix := 0;
         WHILE to_regclass(format('%I.%I', schema, free_name)) IS NOT NULL LOOP
             suffix := suffix + 1;
             free_name := substr(('______' || s.name)::name::text, 7) || suffix;  -- cut so that the suffix fits

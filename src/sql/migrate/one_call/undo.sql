@@ -75,9 +75,10 @@ BEGIN
             DETAIL = fault, HINT = 'snowflake_migrations lists the migrated keys. Nothing has been changed.';
     END IF;
     IF k.was_renumbered THEN
-        SELECT 'restore', 'integer', _snowflake.kind_type(
-            replace(_snowflake.type_class(_snowflake.base_type(k.tbl, k.keep_old_as)), 'numeric', 'digits'))
-        INTO k.change, k.kind, k.new_id_type;
+        k.change := 'restore';
+        k.kind := 'integer';
+        k.new_id_type := _snowflake.kind_type(
+            replace(_snowflake.type_class(_snowflake.base_type(k.tbl, k.keep_old_as)), 'numeric', 'digits'));
     END IF;
     job.keys := ARRAY[k];
     RETURN job;
@@ -113,7 +114,8 @@ DECLARE
     job _snowflake.job := m.job;
     suspects _snowflake.suspect[];
 BEGIN
-    SELECT 'renumber', false INTO k.change, k.was_renumbered;  -- to a reference that is left out, undo is one
+    k.change := 'renumber';  -- to a reference that is left out, undo is one
+    k.was_renumbered := false;
     job.keys := ARRAY[k];
     m.job := job;
     suspects := _snowflake.suspects(m);
@@ -131,7 +133,7 @@ LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     k _snowflake.key := (m.job).keys[1];
 BEGIN
-    RETURN QUERY SELECT * FROM _snowflake.family_blockers(m);
+    RETURN QUERY SELECT * FROM _snowflake.family_findings(m);
     RETURN QUERY SELECT * FROM _snowflake.dependant_blockers(m);
     RETURN QUERY SELECT * FROM _snowflake.old_column_blockers(k);
     RETURN QUERY SELECT * FROM _snowflake.row_findings(m, '{}');
@@ -168,21 +170,24 @@ BEGIN
     PERFORM _snowflake.print_warnings(findings || ARRAY(SELECT f FROM _snowflake.stray_id_warnings(m) f));
     PERFORM _snowflake.translate_conditions(m);
     PERFORM _snowflake.run(job, ARRAY(SELECT s FROM _snowflake.change_steps(m) s), announce => true);
-    PERFORM _snowflake.run(job, ARRAY(SELECT s FROM _snowflake.step_of(
-        'old_keys', _snowflake.column_name(k.tbl, k.keep_old_as), 'drop it',
+    PERFORM _snowflake.run_statements(
+        job, _snowflake.column_name(k.tbl, k.keep_old_as),
         ARRAY(SELECT format('ALTER SEQUENCE %s OWNED BY NONE', s.seq)
               FROM _snowflake.key_sequences(k.tbl, k.keep_old_as) s
               WHERE s.is_owned_by_key AND NOT s.is_identity)
         || format('ALTER TABLE %s DROP COLUMN %I, ALTER COLUMN %I DROP DEFAULT', k.tbl, k.keep_old_as, k.col),
-        _snowflake.owner_of(k.tbl)) s));
+        _snowflake.owner_of(k.tbl));
     PERFORM _snowflake.run(job, ARRAY(
         SELECT s FROM _snowflake.restore_default_steps(k, old_default, _snowflake.base_type(k.tbl, k.col), used) s));
     PERFORM _snowflake.recompile_functions(m);
 END
 $$;
 
--- Old keys are those below 2^40, as for partitions, and below a young layout's IDs of a day before
--- first_id: imported IDs and other servers' can be lower than that one.
+-- The sequence goes on above the highest old key, so old keys must be told from IDs. Imported IDs and other
+-- servers' can be below first_id. So a value is an old key if it is below 2^40, and also below the IDs of a day
+-- before first_id; one that fits an integer need only be below first_id.
+--     default layout:           the limit is 2^40, so 5,000,000,000 is an old key
+--     a layout's first day:     no ID is a day older, so the limit is 2^31, or first_id if that is lower
 CREATE FUNCTION _snowflake.restore_old_default(job _snowflake.job, record jsonb) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -191,18 +196,16 @@ DECLARE
     day_before bigint := _snowflake.min_id(_snowflake.timestamp_of(first_id, k.layout) - interval '24 hours', k.layout);
     ceiling bigint := least(1::bigint << 40, greatest(day_before, least(first_id, 1::bigint << 31)));
 BEGIN
-    PERFORM _snowflake.run(job, ARRAY(
-        SELECT s FROM _snowflake.step_of('old_default', _snowflake.column_name(k.tbl, k.col), 'stop it generating',
-                                 ARRAY[format('ALTER TABLE %s ALTER COLUMN %I DROP DEFAULT', k.tbl, k.col)],
-                                 _snowflake.owner_of(k.tbl)) s
-        UNION ALL
-        SELECT s FROM _snowflake.restore_default_steps(
-            k, record->'old_default', 'int8', _snowflake.used_range(k.tbl, k.col, ceiling)) s));
+    PERFORM _snowflake.run_statements(job, _snowflake.column_name(k.tbl, k.col),
+                                      ARRAY[format('ALTER TABLE %s ALTER COLUMN %I DROP DEFAULT', k.tbl, k.col)],
+                                      _snowflake.owner_of(k.tbl));
+    PERFORM _snowflake.run(job, ARRAY(SELECT s FROM _snowflake.restore_default_steps(
+        k, record->'old_default', 'int8', _snowflake.used_range(k.tbl, k.col, ceiling)) s));
 END
 $$;
 
 CREATE FUNCTION _snowflake.undo(request _snowflake.request) RETURNS void
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET jit = off AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     job _snowflake.job;
     m _snowflake.migration;
@@ -235,4 +238,3 @@ BEGIN
                                      ELSE 'Its columns stay bigint, and rows keep their IDs.' END;
 END
 $$;
-

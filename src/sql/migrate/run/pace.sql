@@ -1,13 +1,13 @@
 -- How fast an online migration works through rows, and what it says meanwhile. A method's loop is:
 --
 --     COMMIT;
---     pace := rest(pace);
+--     pace := pause_between_batches(pace);
 --     CONTINUE WHEN pace.is_paused;
 --     ... one batch ...
 --     pace := report_progress(pace, done_before_it, done, total);
 
 CREATE TYPE _snowflake.pace AS (
-    activity    text,         -- what the notices call the work
+    activity    text,         -- 'copy' or 'backfill', as the notices call the work
     batch_rows  int,
     pause       interval,
     max_lag     interval,
@@ -27,10 +27,10 @@ BEGIN
     IF batch_size < 1 OR pause < interval '0' OR max_lag < interval '0' THEN
         PERFORM _snowflake.bad_option(
             '"batch_size" must be positive, and "pause" and "max_lag" must not be negative',
-            'The defaults are 10000, ''0'' and ''10s''.');
+            'Leave them out for the defaults.');
     END IF;
     pace.activity := activity;
-    pace.batch_rows := coalesce(batch_size, 10000);
+    pace.batch_rows := coalesce(batch_size, CASE activity WHEN 'backfill' THEN 10000 ELSE 100000 END);
     pace.pause := coalesce(pause, '0');
     pace.max_lag := coalesce(max_lag, '10s');
     pace.is_paused := false;

@@ -3,14 +3,20 @@
 -- No row if there is no statement.
 CREATE FUNCTION _snowflake.step_of(
     code text, object text, action text, statements text[], owner oid, bytes bigint DEFAULT NULL,
-    lock text DEFAULT 'ACCESS EXCLUSIVE', as_owner boolean DEFAULT false)
+    lock text DEFAULT 'ACCESS EXCLUSIVE', as_owner boolean DEFAULT false, stage text DEFAULT 'define')
 RETURNS SETOF _snowflake.step LANGUAGE plpgsql IMMUTABLE ROWS 1 SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     statements := array_remove(statements, NULL);
     IF cardinality(statements) > 0 THEN
-        RETURN NEXT ROW(code, object, action, lock, bytes, statements, owner, as_owner)::_snowflake.step;
+        RETURN NEXT ROW(code, stage, object, action, lock, bytes, statements, owner, as_owner)::_snowflake.step;
     END IF;
 END
+$$;
+
+-- A line of a plan for work that is no statement.
+CREATE FUNCTION _snowflake.plan_line(code text, object text, action text, lock text, bytes bigint DEFAULT NULL)
+RETURNS _snowflake.step LANGUAGE sql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT code, NULL, object, action, lock, bytes, NULL::text[], NULL::oid, false
 $$;
 
 CREATE FUNCTION _snowflake.step_detail(step _snowflake.step) RETURNS text
@@ -67,6 +73,12 @@ EXCEPTION
 END
 $$;
 
+-- Runs statements that no plan shows. `object` is what an error blames.
+CREATE FUNCTION _snowflake.run_statements(job _snowflake.job, object text, statements text[], owner oid) RETURNS void
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT _snowflake.run(job, ARRAY(SELECT s FROM _snowflake.step_of(NULL, object, NULL, statements, owner) s))
+$$;
+
 -- Who holds what can stop a statement that only reads a relation outside the lock set.
 CREATE FUNCTION _snowflake.exclusive_holders() RETURNS text
 LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
@@ -103,4 +115,3 @@ BEGIN
     END IF;
 END
 $$;
-

@@ -90,7 +90,7 @@ $$;
 -- {object: hash of its definition} for some relations and all that depends on them. Views and functions that are
 -- made again start with the default privileges, so those count too.
 CREATE FUNCTION _snowflake.describe_schema(relations text[]) RETURNS jsonb
-LANGUAGE sql SET search_path = pg_catalog, pg_temp SET jit = off SET DateStyle = ISO SET IntervalStyle = postgres
+LANGUAGE sql SET search_path = pg_catalog, pg_temp SET DateStyle = ISO SET IntervalStyle = postgres
 SET TimeZone = UTC SET extra_float_digits = 3 SET bytea_output = hex SET standard_conforming_strings = on
 SET quote_all_identifiers = off AS $$
     WITH RECURSIVE object (class, id) AS (

@@ -126,22 +126,21 @@ END
 $body$,
         (m.job).lock_timeout,
         _snowflake.script_lines(ARRAY(SELECT s FROM _snowflake.schema_check_steps(m) s)),
-        _snowflake.script_lines(ARRAY(SELECT s FROM unnest(steps) s WHERE s.code = 'lock')),
+        _snowflake.script_lines(ARRAY(SELECT s FROM unnest(steps) s WHERE s.stage = 'lock')),
         ARRAY(SELECT d.rel::text FROM unnest(m.dependants) d WHERE d.kind = 'materialized view' ORDER BY d.position),
         _snowflake.key_check_lines(m),
-        _snowflake.script_lines(ARRAY(SELECT s FROM unnest(steps) s
-                                      WHERE s.code NOT IN ('lock', 'save_contents', 'fill_contents', 'refresh'))));
+        _snowflake.script_lines(ARRAY(SELECT s FROM unnest(steps) s WHERE s.stage NOT IN ('lock', 'contents'))));
 END
 $$;
 
 CREATE FUNCTION _snowflake.script(request _snowflake.request) RETURNS text
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET jit = off SET DateStyle = ISO SET IntervalStyle = postgres
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET DateStyle = ISO SET IntervalStyle = postgres
 SET extra_float_digits = 3 SET standard_conforming_strings = on AS $$
 DECLARE
     job _snowflake.job := _snowflake.job_of(request);
     assessed record;
 BEGIN
-    SELECT * INTO assessed FROM _snowflake.assess(job, ARRAY(
+    SELECT * INTO assessed FROM _snowflake.assess(_snowflake.discover(job), ARRAY(
         SELECT ROW('blocker', 'not_a_widening', _snowflake.column_name(k.tbl, k.col),
                    'a script can only widen an integer key; converting or renumbering one needs the extension',
                    NULL, ARRAY[k.number])::_snowflake.finding

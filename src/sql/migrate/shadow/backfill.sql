@@ -17,21 +17,20 @@ CREATE TYPE _snowflake.shadow_pass AS (
     rows_per_page float8     -- the most seen in this table
 );
 
-CREATE FUNCTION _snowflake.shadow_begin_pass(m _snowflake.migration, details jsonb, rel regclass, pace _snowflake.pace)
+CREATE FUNCTION _snowflake.shadow_begin_pass(state _snowflake.shadow_state, rel regclass, pace _snowflake.pace)
 RETURNS _snowflake.shadow_pass LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     SELECT pace, shadow_begin_pass.rel,
-           string_agg(format(CASE WHEN f.remaps THEN '%1$I = coalesce(%3$s, %4$s(%5$s, %6$L))' ELSE '%1$I = t.%2$I' END,
-                             shadow, f.col, mapped, _snowflake.shadow_object(details, 'id'), old_id,
+           string_agg(format(CASE WHEN f.remaps THEN '%1$I = coalesce(%3$s, %4$s(%2$s, %5$L))' ELSE '%1$I = %2$s' END,
+                             shadow, source, mapped, _snowflake.shadow_object(state.details, 'id'),
                              NOT f.is_key), ', '),
-           string_agg(format(CASE WHEN f.remaps THEN 'CASE WHEN t.%1$I IS NULL THEN t.%2$I IS NOT NULL '
+           string_agg(format(CASE WHEN f.remaps THEN 'CASE WHEN t.%1$I IS NULL THEN t.%4$I IS NOT NULL '
                                                      'ELSE t.%1$I IS DISTINCT FROM %3$s END'
-                                  ELSE 't.%1$I IS DISTINCT FROM t.%2$I' END, shadow, f.col, mapped), ' OR '),
+                                  ELSE 't.%1$I IS DISTINCT FROM %2$s' END, shadow, source, mapped, f.col), ' OR '),
            NULL::bigint, NULL::float8
-    FROM unnest(m.family) f, _snowflake.shadow_column(f.col) shadow,
-         _snowflake.shadow_old_id_sql(_snowflake.shadow_key(m), f, 't') old_id,
-         format('(SELECT map.new_id FROM %s map WHERE map.old_id = %s)', _snowflake.shadow_object(details, 'map'),
-                old_id) mapped
-    WHERE f.rel = shadow_begin_pass.rel AND f.changes
+    FROM unnest(state.shadowed) f, _snowflake.shadow_column(f.col) shadow,
+         _snowflake.shadow_source_sql(state.key, f, 't') source,
+         format('(SELECT map.new_id FROM %s map WHERE map.old_id = %s)', (state.key).map, source) mapped
+    WHERE f.rel = shadow_begin_pass.rel
 $$;
 
 -- Holding some rows while waiting for another would delay the application, or deadlock with it. So after a brief wait
@@ -40,7 +39,7 @@ CREATE FUNCTION _snowflake.shadow_fill_pages(
     job _snowflake.job, pass _snowflake.shadow_pass, first bigint, stop bigint,
     OUT written bigint, OUT is_complete boolean)
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET lock_timeout = '25ms' SET enable_seqscan = off
-SET jit = off SET standard_conforming_strings = on AS $$
+SET standard_conforming_strings = on AS $$
 DECLARE
     wanted text := format('t.ctid >= ''(%s,0)'' AND t.ctid < ''(%s,0)'' AND (%s)', first, stop, pass.is_stale);
     update_where text := format('UPDATE ONLY %s t SET %s WHERE ', pass.rel, pass.assignments);
@@ -102,7 +101,7 @@ $$;
 -- The commit waits for the disk, which keeps the backfill from piling up WAL that the application's commits would
 -- have to flush. It does not wait for a standby, with its rows locked.
 CREATE FUNCTION _snowflake.shadow_batch(state _snowflake.shadow_state, pass _snowflake.shadow_pass)
-RETURNS _snowflake.shadow_pass LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
+RETURNS _snowflake.shadow_pass LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET jit = off
 SET quote_all_identifiers = off AS $$
 DECLARE
     cursor jsonb := (SELECT s.details->'cursors'->(pass.rel::text) FROM _snowflake.state s
@@ -150,8 +149,8 @@ END
 $$;
 
 -- Brings the cursors up to date, and returns the tables that have pages left, the key's first.
-CREATE FUNCTION _snowflake.shadow_unfilled(state _snowflake.shadow_state, family _snowflake.member[]) RETURNS regclass[]
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET quote_all_identifiers = off AS $$
+CREATE FUNCTION _snowflake.shadow_unfilled(state _snowflake.shadow_state) RETURNS regclass[]
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET jit = off SET quote_all_identifiers = off AS $$
 DECLARE
     k _snowflake.key := state.key;
     present jsonb := (_snowflake.shadow_find(k.tbl, k.col)).details;
@@ -162,7 +161,7 @@ BEGIN
            coalesce(sum((cursor->>'rows')::bigint), 0) AS total,
            coalesce(sum(_snowflake.shadow_rows_passed(cursor)), 0) AS done
     INTO totals
-    FROM _snowflake.shadow_tables(family) WITH ORDINALITY t
+    FROM _snowflake.shadow_tables(state.shadowed) WITH ORDINALITY t
     JOIN _snowflake.shadow_triggers(present) sync USING (rel),
     _snowflake.shadow_current_cursor(present->'cursors'->(t.rel::text), t.rel, sync.stamp) cursor
     WHERE t.kind = 'r';
@@ -188,9 +187,8 @@ BEGIN
 END
 $$;
 
--- A procedure that commits cannot pin search_path, so it uses only qualified names and no operator.
-CREATE PROCEDURE _snowflake.shadow_fill_tables(
-    state _snowflake.shadow_state, m _snowflake.migration, pace _snowflake.pace)
+-- A procedure that commits cannot pin search_path, so these two use only qualified names and no operator.
+CREATE PROCEDURE _snowflake.shadow_fill_tables(state _snowflake.shadow_state, pace _snowflake.pace)
 LANGUAGE plpgsql AS $$
 DECLARE
     pass _snowflake.shadow_pass;
@@ -199,10 +197,10 @@ DECLARE
 BEGIN
     pass.pace := pace;
     LOOP
-        unfilled := _snowflake.shadow_unfilled(state, m.family);
+        unfilled := _snowflake.shadow_unfilled(state);
         EXIT WHEN unfilled IS NULL;
         FOREACH rel IN ARRAY unfilled LOOP
-            pass := _snowflake.shadow_begin_pass(m, state.details, rel, pass.pace);
+            pass := _snowflake.shadow_begin_pass(state, rel, pass.pace);
             WHILE pass.rel IS NOT NULL LOOP
                 COMMIT;
                 pass.pace := _snowflake.pause_between_batches(pass.pace);
@@ -213,5 +211,29 @@ BEGIN
         END LOOP;
     END LOOP;
     PERFORM _snowflake.shadow_end_backfill(state, pass.pace);
+END
+$$;
+
+CREATE PROCEDURE _snowflake.shadow_backfill(state _snowflake.shadow_state, pace _snowflake.pace)
+LANGUAGE plpgsql AS $$
+DECLARE
+    awaited pg_catalog.text[];
+BEGIN
+    IF NOT _snowflake.shadow_is_preparing(state.phase) THEN
+        RAISE NOTICE 'the migration of % is past its swap; nothing to backfill', (state.key).tbl;
+        RETURN;
+    END IF;
+    PERFORM _snowflake.claim(ARRAY[(state.key).tbl], true);
+    PERFORM _snowflake.shadow_lock_to_read(state);
+    COMMIT;  -- inside a transaction block, fails before any work is done
+    PERFORM _snowflake.shadow_fill_map(state);
+    COMMIT;
+    awaited := _snowflake.shadow_older_transactions(state);
+    WHILE awaited IS NOT NULL LOOP
+        awaited := _snowflake.await_transactions(awaited);
+        COMMIT;
+    END LOOP;
+    CALL _snowflake.shadow_fill_tables(state, pace);
+    PERFORM _snowflake.release_claim((state.key).tbl);
 END
 $$;

@@ -1,116 +1,144 @@
--- The swap.
+-- Finish: the copy method, with this method's map, and with steps that take the shadows away in its swap.
 
--- Drops the migration's own indexes and checks of the given purposes.
-CREATE FUNCTION _snowflake.shadow_drop_steps(twins _snowflake.shadow_twin[], purposes text[]) RETURNS _snowflake.step[]
-LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
-    SELECT ARRAY(
-        SELECT s FROM unnest(twins) twin, _snowflake.step_of(
-            'drop', twin.rel::text, 'drop its ' || twin.purpose,
-            ARRAY[CASE WHEN twin.is_index THEN 'DROP INDEX ' || _snowflake.shadow_index_name(twin)
-                       ELSE format('ALTER TABLE %s DROP CONSTRAINT %I', twin.rel, twin.name) END],
-            _snowflake.owner_of(twin.rel)) s
-        WHERE twin.purpose = ANY (purposes))
-$$;
-
--- Reads the schema as it is now, refuses if the swap would be wrong, and works out its statements. `tidying` comes
--- after activation, which looks for the highest key in the lookup index.
-CREATE FUNCTION _snowflake.shadow_prepare_swap(
-    state _snowflake.shadow_state, OUT m _snowflake.migration, OUT rels regclass[], OUT steps _snowflake.step[],
-    OUT tasks jsonb, OUT tidying _snowflake.step[])
+-- problems are lines of "object: problem".
+CREATE FUNCTION _snowflake.shadow_refuse(tbl regclass, problems text[]) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-    tbl regclass := (state.key).tbl;
-    twins _snowflake.shadow_twin[];
 BEGIN
-    m := _snowflake.shadow_discover(state.job, state.details);
-    twins := _snowflake.shadow_twins(m);
-    PERFORM _snowflake.shadow_refuse(tbl, ARRAY(
-        SELECT format('%s: %s', p.object, p.problem) FROM _snowflake.shadow_structure_problems(state, m, twins) p));
-    PERFORM _snowflake.shadow_refuse(tbl, ARRAY(
-        SELECT format('%s: %s', p.object, p.problem) FROM _snowflake.shadow_orphans(state, m.family) p
-        UNION ALL
-        SELECT format('%s: it has changed since it was verified; verify again', tbl)
-        WHERE state.details->>'verified' IS DISTINCT FROM _snowflake.shadow_stamp(state.details)
-           OR EXISTS (SELECT FROM unnest(twins) twin WHERE NOT _snowflake.shadow_is_valid(twin))));
-
-    rels := _snowflake.lock_set(m) || _snowflake.shadow_own_tables(tbl, state.details)
-         || ARRAY(SELECT s.seq FROM _snowflake.shadow_sequences(m.family) s);
-    SELECT s.steps, s.tasks INTO steps, tasks FROM _snowflake.shadow_swap_steps(m, twins) s;
-    steps := ARRAY(SELECT s FROM _snowflake.step_of('drop', tbl::text, 'drop the triggers',
-                                                    _snowflake.shadow_drop_own_sql(tbl, state.details),
-                                                    _snowflake.owner_of(tbl)) s)
-          || _snowflake.shadow_drop_steps(twins, '{sync check}') || steps;
-    tidying := _snowflake.shadow_drop_steps(twins, '{not-null check,lookup index}');
-END
-$$;
-
--- Records the migration as every method does, and then that tasks are left, if any are.
-CREATE FUNCTION _snowflake.shadow_conclude(m _snowflake.migration, tidying _snowflake.step[], tasks jsonb) RETURNS void
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
-DECLARE
-    k _snowflake.key := _snowflake.shadow_key(m);
-BEGIN
-    PERFORM _snowflake.conclude(m);
-    PERFORM _snowflake.run(m.job, tidying);
-    IF tasks <> '[]' THEN
-        PERFORM _snowflake.shadow_advance(k, 'swapped', jsonb_build_object(
-            'tasks', tasks, 'final_phase', _snowflake.record_of(k.tbl, k.col)->'phase'));
+    IF cardinality(problems) > 0 THEN
+        RAISE object_not_in_prerequisite_state USING
+            MESSAGE = format('the migration of %s cannot finish: %s', tbl, problems[1]),
+            DETAIL = coalesce(nullif(array_to_string(problems[2:], E'\n'), ''), 'The old columns are still in use.'),
+            HINT = 'snowflake_migrate_verify() lists what is wrong; snowflake_migrate_abort() undoes the migration.';
     END IF;
 END
 $$;
 
--- The preparation runs twice: first to find the locks and any refusal without troubling anyone, then under the locks,
--- where its answer is final and its queries are planned already. Returns the materialized views that are now empty;
--- they stay locked past the commit, so that readers wait for their rows instead of failing.
-CREATE FUNCTION _snowflake.shadow_swap(state _snowflake.shadow_state) RETURNS regclass[]
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET lock_timeout = '1min'
-SET plan_cache_mode = force_generic_plan AS $$
-DECLARE
-    swap record;
-    locked_at timestamptz;
-    emptied regclass[];
-BEGIN
-    SELECT * INTO swap FROM _snowflake.shadow_prepare_swap(state);
-    PERFORM _snowflake.shadow_save_views(swap.m);
-    PERFORM _snowflake.lock(state.job, swap.rels, 'ACCESS EXCLUSIVE');
-    locked_at := clock_timestamp();
-    PERFORM set_config('lock_timeout', (state.job).lock_timeout, true);
-    SELECT * INTO swap FROM _snowflake.shadow_prepare_swap(state);
-    PERFORM _snowflake.run(state.job, swap.steps);
-    PERFORM _snowflake.shadow_conclude(swap.m, swap.tidying, swap.tasks);
+-- The triggers give an ID to any reference, so the copy cannot notice one that was written without a parent.
+CREATE FUNCTION _snowflake.shadow_orphan_steps(state _snowflake.shadow_state) RETURNS SETOF _snowflake.step
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT s.*
+    FROM unnest(state.shadowed) f, _snowflake.column_name(f.rel, f.col) name,
+         _snowflake.shadow_orphans_query(state.key, f) query,
+         _snowflake.step_of('check', name, 'see that each of its values has had a parent', ARRAY[format(
+             'SELECT _snowflake.refuse_row(%L || value) FROM _snowflake.run_on_all_rows(%L) r(value text)',
+             'it has no parent for ', query || ' LIMIT 1')], _snowflake.owner_of(f.rel)) s
+    WHERE query IS NOT NULL
+$$;
 
-    emptied := ARRAY(SELECT (task->>'rel')::regclass FROM jsonb_array_elements(swap.tasks) task
-                     WHERE task->>'do' = 'refresh');
-    PERFORM _snowflake.hold_lock(view, true) FROM unnest(emptied) view;
-    RAISE NOTICE 'swapped in % ms', round(1000 * extract(epoch FROM clock_timestamp() - locked_at));
-    RETURN emptied;
+-- The triggers go before the columns change type. The shadows go last, since a dependant may count them among its
+-- table's columns, and so does the map, which the statements name.
+CREATE FUNCTION _snowflake.shadow_copy_plan(state _snowflake.shadow_state, m _snowflake.migration)
+RETURNS _snowflake.copy_plan LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    tbl regclass := (state.key).tbl;
+    rels regclass[] := ARRAY(SELECT DISTINCT f.rel FROM unnest(state.shadowed) f);
+    shadows _snowflake.table_column[] := ARRAY(
+        SELECT ROW(f.rel, _snowflake.shadow_column(f.col))::_snowflake.table_column
+        FROM unnest(state.shadowed) f JOIN pg_attribute a ON (a.attrelid, a.attnum) = (f.rel, f.attnum)
+        WHERE a.attislocal);
+    plan _snowflake.copy_plan := _snowflake.copy_plan_of(m);
+BEGIN
+    plan.locks := plan.locks || _snowflake.shadow_locks(tbl, state.details, rels);
+    plan.drop_steps := ARRAY(SELECT s FROM _snowflake.shadow_orphan_steps(state) s) || plan.drop_steps || ARRAY(
+        SELECT s FROM _snowflake.step_of(
+            'drop', tbl::text, 'drop the triggers and indexes of the shadows',
+            _snowflake.shadow_drop_helpers_sql(tbl, state.details, rels), _snowflake.owner_of(tbl)) s);
+    plan.alter_steps := _snowflake.shadow_repoint(state, plan.alter_steps) || ARRAY(
+        SELECT s FROM _snowflake.step_of(
+            'drop', 'an object on a shadow column', 'drop the shadows',
+            _snowflake.shadow_drop_data_sql(tbl, state.details, shadows), _snowflake.owner_of(tbl)) s);
+    RETURN plan;
 END
 $$;
 
--- Does what finish can do in one transaction. Returns NULL if that is all, and otherwise the relations that it keeps
--- locked.
-CREATE FUNCTION _snowflake.shadow_finish(state _snowflake.shadow_state, activate boolean) RETURNS regclass[]
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET jit = off AS $$
+-- What is left to do for a migration that has had its swap, before the copy method tidies up.
+CREATE FUNCTION _snowflake.shadow_after_swap(state _snowflake.shadow_state) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     job _snowflake.job := state.job;
     k _snowflake.key := state.key;
-    held regclass[] := '{}'::regclass[];
 BEGIN
-    job.activate := coalesce(activate, job.activate);
-    state.job := job;
-    IF _snowflake.shadow_is_preparing(state.phase) THEN
-        PERFORM _snowflake.check_activation(job);
-        PERFORM _snowflake.shadow_lock_to_read(job);
-        PERFORM _snowflake.shadow_refuse(k.tbl, _snowflake.shadow_problems(state));
-        state.details := (_snowflake.shadow_find(k.tbl, k.col)).details;
-        held := _snowflake.shadow_swap(state);
-    ELSIF state.phase = 'widened' AND activate THEN
+    IF state.phase = 'widened' AND job.activate THEN
         PERFORM _snowflake.activate_widened(_snowflake.request_of(
             'shadow', ARRAY[k.tbl], key => k.col, lock_timeout => job.lock_timeout, retries => job.retries,
             accept => job.accept, search_path => job.search_path));
-    ELSIF state.phase <> 'swapped' THEN
+    ELSIF state.phase <> 'swapped' AND (state.details ? 'after_swap') IS NOT TRUE THEN
         RAISE NOTICE 'the migration of % is already finished; nothing to do', k.tbl;
     END IF;
-    RETURN CASE WHEN (_snowflake.shadow_find(k.tbl, k.col)).phase = 'swapped' THEN held END;
+END
+$$;
+
+-- Takes the place of copy_review(). The shadows are verified after the catalog is stamped, so a trigger that is
+-- switched off from then on brings the migration back here.
+CREATE FUNCTION _snowflake.shadow_review(state _snowflake.shadow_state, INOUT run _snowflake.copy_run,
+    OUT plan _snowflake.copy_plan)
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET jit = off AS $$
+DECLARE
+    k _snowflake.key := state.key;
+    present _snowflake.state := (SELECT s FROM _snowflake.state s WHERE (s.tbl, s.key) = (k.tbl, k.col));
+    m _snowflake.migration;
+BEGIN
+    plan.m.job := state.job;
+    IF present.phase = 'swapped' THEN
+        PERFORM _snowflake.do_stored_task(state.job, present.details);
+        RETURN;
+    END IF;
+    run.stage := 'tidy';
+    IF NOT _snowflake.shadow_is_preparing(present.phase) THEN
+        PERFORM _snowflake.shadow_after_swap(state);
+        RETURN;
+    END IF;
+    state.phase := present.phase;
+    state.details := _snowflake.shadow_moved_details(present.details);
+    run := _snowflake.copy_secure(_snowflake.shadow_discover(_snowflake.shadow_with_members(state), false), run);
+    state := _snowflake.shadow_with_members(state);
+    PERFORM _snowflake.shadow_refuse(k.tbl, ARRAY(
+        SELECT format('%s: %s', p.object, p.problem) FROM _snowflake.shadow_problems(state) p));
+    m := _snowflake.shadow_discover(state);
+    IF EXISTS (SELECT FROM _snowflake.finished_keys(m.job, m.family)) THEN  -- the only column to change has gone
+        PERFORM _snowflake.shadow_abort(state);
+    END IF;
+    m := _snowflake.review(m, _snowflake.shadow_finish_findings(state, m));
+    IF cardinality((m.job).keys) > 0 THEN
+        plan := _snowflake.shadow_copy_plan(state, m);
+        PERFORM _snowflake.shadow_advance(k, 'ready');
+        PERFORM _snowflake.copy_record_sources(plan, (_snowflake.shadow_find(k.tbl, k.col)).details);
+        run.stage := 'rehearse';
+    END IF;
+END
+$$;
+
+-- The state with the options of a call to finish.
+CREATE FUNCTION _snowflake.shadow_to_finish(state _snowflake.shadow_state, activate boolean, accept text[])
+RETURNS _snowflake.shadow_state LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM _snowflake.check_accept(accept);
+    state.job.activate := coalesce(activate, (state.job).activate);
+    state.job.accept := (state.job).accept || accept;
+    IF _snowflake.shadow_is_preparing(state.phase) THEN
+        PERFORM _snowflake.check_activation(state.job);
+    END IF;
+    PERFORM _snowflake.shadow_refuse((state.key).tbl, ARRAY(
+        SELECT format('%s: %s', p.object, p.problem) FROM _snowflake.shadow_index_problems(state) p));
+    RETURN state;
+END
+$$;
+
+-- A procedure that commits cannot pin search_path, so it uses only qualified names and no operator.
+CREATE PROCEDURE _snowflake.shadow_finish(state _snowflake.shadow_state, pace _snowflake.pace)
+LANGUAGE plpgsql AS $$
+DECLARE
+    run _snowflake.copy_run := _snowflake.copy_begin(state.job, ARRAY[(state.key).tbl], pace);
+    plan _snowflake.copy_plan;
+    reviewed record;
+BEGIN
+    COMMIT;
+    WHILE pg_catalog.textne(run.stage, 'done') LOOP
+        reviewed := _snowflake.shadow_review(state, run);
+        run := reviewed.run;
+        plan := reviewed.plan;
+        CALL _snowflake.copy_follow_plan(plan, run);
+    END LOOP;
+    PERFORM _snowflake.release_claims(run.claimed);
 END
 $$;

@@ -2,10 +2,14 @@
 -- written first. The backfill fills it and, in the same transaction, puts a row in the table "ready". A snapshot that
 -- does not see that row leaves shadows NULL; any other adds to the map the keys that it lacks.
 
--- A member's value in the row that `prefix` names, as the map holds it.
-CREATE FUNCTION _snowflake.shadow_old_id_sql(k _snowflake.key, f _snowflake.member, prefix text) RETURNS text
+-- A member's value in the row that `prefix` names: as the map holds it, or in a widening as the shadow does. Text
+-- that is no bigint has no shadow, and stops finish rather than the application's write.
+CREATE FUNCTION _snowflake.shadow_source_sql(k _snowflake.key, f _snowflake.member, prefix text) RETURNS text
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
-    SELECT _snowflake.cast_sql(format('%s.%I', prefix, f.col), f.base_type, _snowflake.kind_type(k.kind))
+    SELECT CASE WHEN f.remaps THEN _snowflake.cast_sql(value, f.base_type, _snowflake.kind_type(k.kind))
+                                   || CASE k.kind WHEN 'text' THEN ' COLLATE pg_catalog."C"' ELSE '' END
+                ELSE _snowflake.cast_sql(value, f.base_type, 'int8', or_null => true) END
+    FROM format('%s.%I', prefix, f.col) value
 $$;
 
 -- PL/pgSQL that puts an old key's new ID in `target`, and first adds it to the map if need be.
@@ -32,8 +36,10 @@ $$;
 CREATE FUNCTION _snowflake.shadow_make_map_sql(k _snowflake.key, details jsonb) RETURNS text[]
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     SELECT ARRAY[
-        format('CREATE TABLE %s (old_id %s NOT NULL, new_id bigint NOT NULL CONSTRAINT rows_fit_between_epoch_and_now '
-               'CHECK (new_id >= 0), from_child boolean NOT NULL DEFAULT false)', map, _snowflake.kind_type(k.kind)),
+        format('CREATE TABLE %s (old_id %s%s NOT NULL, new_id bigint NOT NULL '
+               'CONSTRAINT rows_fit_between_epoch_and_now CHECK (new_id >= 0), '
+               'from_child boolean NOT NULL DEFAULT false)',
+               map, _snowflake.kind_type(k.kind), CASE k.kind WHEN 'text' THEN ' COLLATE pg_catalog."C"' END),
         format('CREATE TABLE %s ()', ready),
         _snowflake.shadow_id_function_sql(k, details)]
         || _snowflake.shadow_private_sql(k.tbl, 'TABLE ' || map, 'r')
@@ -48,7 +54,7 @@ CREATE FUNCTION _snowflake.shadow_fill_map(state _snowflake.shadow_state) RETURN
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET jit = off SET standard_conforming_strings = on AS $$
 DECLARE
     k _snowflake.key := state.key;
-    map text := _snowflake.shadow_object(state.details, 'map');
+    map text := k.map;
     ready text := _snowflake.shadow_object(state.details, 'ready');
     present timestamptz := clock_timestamp();
     patient _snowflake.job := state.job;
@@ -65,17 +71,17 @@ BEGIN
     PERFORM FROM _snowflake.run_on_all_rows(
         format('INSERT INTO %s (old_id, new_id) %s', map, _snowflake.map_query(k, present, present))) AS r(n bigint);
     patient.lock_timeout := '0';
-    PERFORM _snowflake.run(patient, ARRAY(SELECT s FROM _snowflake.step_of('map', map, 'index it', ARRAY[
+    PERFORM _snowflake.run_statements(patient, map, ARRAY[
         format('CREATE UNIQUE INDEX ON %s (old_id)', map), format('CREATE UNIQUE INDEX ON %s (new_id)', map),
         format('CREATE INDEX ON %s (new_id) WHERE from_child', map), 'ANALYZE ' || map],
-        _snowflake.owner_of(k.tbl)) s));
+        _snowflake.owner_of(k.tbl));
     PERFORM FROM _snowflake.run_on_all_rows(format('INSERT INTO %s DEFAULT VALUES', ready)) AS r(n bigint);
 END
 $$;
 
 -- The transactions that may yet commit a row without its new ID, because they did not see the map.
-CREATE FUNCTION _snowflake.shadow_older_transactions(state _snowflake.shadow_state, family _snowflake.member[])
-RETURNS text[] LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
-    SELECT _snowflake.older_transactions(ARRAY(SELECT f.rel FROM unnest(family) f))
+CREATE FUNCTION _snowflake.shadow_older_transactions(state _snowflake.shadow_state) RETURNS text[]
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT _snowflake.older_transactions(ARRAY(SELECT f.rel FROM unnest(state.shadowed) f))
     WHERE (state.key).change = 'renumber' AND state.phase = 'backfill' AND NOT state.details ? 'cursors'
 $$;

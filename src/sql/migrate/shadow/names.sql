@@ -11,14 +11,9 @@ RETURN (substr((suffix || stem)::name::text, length(suffix) + 1) || suffix)::nam
 CREATE FUNCTION _snowflake.shadow_column(col name) RETURNS name
 LANGUAGE sql IMMUTABLE STRICT RETURN _snowflake.shadow_suffixed(col, '_new');
 
--- A twin sorts after its original, so a restore makes it second.
 CREATE FUNCTION _snowflake.shadow_twin_name(original text) RETURNS name
 LANGUAGE sql STABLE STRICT
 RETURN _snowflake.shadow_suffixed(original, '_snowflake_' || _snowflake.shadow_hash(original));
-
--- Whether an index, constraint or trigger is one that this method added.
-CREATE FUNCTION _snowflake.shadow_is_own_name(name text) RETURNS boolean
-LANGUAGE sql IMMUTABLE RETURN coalesce(name COLLATE "C" ~ '_snowflake_[0-9a-f]{8}$'::text, false);
 
 -- What the names of a migration's functions, tables and triggers have in common.
 CREATE FUNCTION _snowflake.shadow_stem(k _snowflake.key) RETURNS text
@@ -30,9 +25,4 @@ $$;
 CREATE FUNCTION _snowflake.shadow_object(details jsonb, purpose text) RETURNS text
 LANGUAGE sql STABLE STRICT SET search_path = pg_catalog, pg_temp AS $$
     SELECT format('%I.%I', details->>'home', (details->>'prefix') || purpose)
-$$;
-
-CREATE FUNCTION _snowflake.shadow_quoted(names name[]) RETURNS text
-LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
-    SELECT string_agg(quote_ident(name), ', ' ORDER BY place) FROM unnest(names) WITH ORDINALITY list(name, place)
 $$;

@@ -19,7 +19,7 @@ $$;
 -- qualified, and each operator has an exact match in pg_catalog.
 CREATE FUNCTION _snowflake.shadow_sync_code(k _snowflake.key, details jsonb, f _snowflake.member) RETURNS text
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET quote_all_identifiers = on AS $$
-    SELECT format(CASE WHEN k.change <> 'renumber' THEN '    NEW.%2$I := NEW.%1$I;' ELSE
+    SELECT format(CASE WHEN k.change <> 'renumber' THEN '    NEW.%2$I := %9$s;' ELSE
 '    IF %3$s AND NEW.%2$I IS NOT NULL AND NEW.%2$I IS DISTINCT FROM OLD.%2$I AND NOT %6$s THEN
         NEW.%1$I := (SELECT old_id FROM %4$s WHERE new_id = NEW.%2$I);
         IF NEW.%1$I IS NULL THEN
@@ -33,12 +33,11 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET quote_all_identifi
         NEW.%2$I := NULL;
     END IF;' END,
         f.col, _snowflake.shadow_column(f.col), from_child, map, (details->>'prefix') || 'ready',
-        format('(%s IS DISTINCT FROM %s)', _snowflake.cast_sql(format('NEW.%I', f.col), f.base_type, f.base_type),
-               _snowflake.cast_sql(format('OLD.%I', f.col), f.base_type, f.base_type)),
-        _snowflake.shadow_id_code(k, map, _snowflake.shadow_old_id_sql(k, f, 'NEW'), from_child,
-                                  format('NEW.%I', _snowflake.shadow_column(f.col))),
-        format('no row of %s has the new ID ', (SELECT c.relname FROM pg_class c WHERE c.oid = k.tbl)))
-    FROM quote_ident((details->>'prefix') || 'map') map, text(NOT f.is_key) from_child
+        format('(%s IS DISTINCT FROM %s)', source, _snowflake.shadow_source_sql(k, f, 'OLD')),
+        _snowflake.shadow_id_code(k, map, source, from_child, format('NEW.%I', _snowflake.shadow_column(f.col))),
+        format('no row of %s has the new ID ', (SELECT c.relname FROM pg_class c WHERE c.oid = k.tbl)), source)
+    FROM quote_ident((details->>'prefix') || 'map') map, text(NOT f.is_key) from_child,
+         _snowflake.shadow_source_sql(k, f, 'NEW') source
 $$;
 
 -- No schema is named in the text, since one can be renamed while the application writes. A renumbering's function
@@ -66,8 +65,9 @@ DECLARE
     routine text := _snowflake.shadow_object(details, 'sync_' || _snowflake.shadow_hash(rel::text));
     name name := _snowflake.shadow_trigger_name(rel, details->>'trigger');
     condition text := (
-        SELECT string_agg(format(CASE k.change WHEN 'renumber' THEN 'NEW.%I IS NOT NULL OR NEW.%I IS NOT NULL'
-                                               ELSE 'NEW.%I IS DISTINCT FROM NEW.%I' END,
+        SELECT string_agg(format(CASE WHEN f.remaps OR _snowflake.type_class(f.base_type) <> 'integer'
+                                      THEN 'NEW.%I IS NOT NULL OR NEW.%I IS NOT NULL'
+                                      ELSE 'NEW.%I IS DISTINCT FROM NEW.%I' END,
                                  _snowflake.shadow_column(f.col), f.col), ' OR ')
         FROM unnest(members) f);
 BEGIN
@@ -90,10 +90,11 @@ END
 $$;
 
 -- An inheritance child that declares the column itself gets its shadow before its parent does.
-CREATE FUNCTION _snowflake.shadow_start_steps(m _snowflake.migration, details jsonb) RETURNS SETOF _snowflake.step
+CREATE FUNCTION _snowflake.shadow_start_steps(state _snowflake.shadow_state) RETURNS SETOF _snowflake.step
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    k _snowflake.key := _snowflake.shadow_key(m);
+    k _snowflake.key := state.key;
+    details jsonb := state.details;
 BEGIN
     IF k.change = 'renumber' THEN
         RETURN QUERY SELECT * FROM _snowflake.step_of(
@@ -101,26 +102,25 @@ BEGIN
             _snowflake.owner_of(k.tbl));
     END IF;
     RETURN QUERY
-    SELECT s.* FROM unnest(m.family) f JOIN pg_attribute a ON (a.attrelid, a.attnum) = (f.rel, f.attnum),
+    SELECT s.* FROM unnest(state.shadowed) f JOIN pg_attribute a ON (a.attrelid, a.attnum) = (f.rel, f.attnum),
          _snowflake.shadow_column(f.col) shadow,
          _snowflake.shadow_member_step('shadow_column', f, 'add its shadow column', ARRAY[
              format('ALTER TABLE %s ADD COLUMN %I bigint', f.rel, shadow),
              format('COMMENT ON COLUMN %s.%I IS %L', f.rel, shadow, format(
-                 'The 64-bit value of %I, kept in step by snowflake-migrate; it takes that name when the migration '
-                 'finishes', f.col))]) s
-    WHERE f.changes AND a.attislocal ORDER BY _snowflake.tree_size(f.rel), f.rel::text COLLATE "C", f.attnum;
+                 'The value that %I will have when its migration finishes; kept in step by snowflake-migrate',
+                 f.col))]) s
+    WHERE a.attislocal ORDER BY _snowflake.tree_size(f.rel), f.rel::text COLLATE "C", f.attnum;
     RETURN QUERY
-    SELECT s.* FROM unnest(m.family) f JOIN pg_attribute a ON (a.attrelid, a.attnum) = (f.rel, f.attnum),
+    SELECT s.* FROM unnest(state.shadowed) f JOIN pg_attribute a ON (a.attrelid, a.attnum) = (f.rel, f.attnum),
          _snowflake.shadow_column(f.col) shadow,
          _snowflake.shadow_member_step(
              'shadow_column', f, 'give its shadow its grants and security labels',
              ARRAY(SELECT format('GRANT %s (%I) ON %s TO %s', g.privilege_type, shadow, f.rel,
                                  _snowflake.role_sql(g.grantee)) FROM aclexplode(a.attacl) g)
              || ARRAY(SELECT _snowflake.labels_sql(format('COLUMN %s.%I', f.rel, shadow),
-                                                   'pg_class', f.rel, f.attnum))) s
-    WHERE f.changes;
+                                                   'pg_class', f.rel, f.attnum))) s;
     RETURN QUERY
-    SELECT s.* FROM _snowflake.shadow_tables(m.family) t, _snowflake.step_of(
+    SELECT s.* FROM _snowflake.shadow_tables(state.shadowed) t, _snowflake.step_of(
         'shadow_sync', t.rel::text, 'keep its shadows in step',
         _snowflake.shadow_trigger_sql(k, details, t.rel, t.members), t.owner) s
     WHERE NOT t.is_partition;

@@ -1,154 +1,142 @@
--- Shows that the shadows can take over. Rows are read once, here; README.md says what keeps the result true.
+-- Shows that each shadow holds the value that finish will give its row.
 
--- What the catalog shows to be wrong.
-CREATE FUNCTION _snowflake.shadow_structure_problems(
-    state _snowflake.shadow_state, m _snowflake.migration, twins _snowflake.shadow_twin[])
+-- What the catalog and the record show to be wrong.
+CREATE FUNCTION _snowflake.shadow_structure_problems(state _snowflake.shadow_state)
 RETURNS TABLE (object text, problem text) LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
-BEGIN
-    RETURN QUERY SELECT * FROM _snowflake.shadow_schema_changes(m, state.details);
-    IF FOUND THEN
-        RETURN;
-    END IF;
-    RETURN QUERY
-    SELECT t.rel::text, CASE WHEN sync.name IS NULL THEN 'its trigger has been dropped; abort and start again'
-                             ELSE format('its trigger does not always fire; run ALTER TABLE %s '
-                                         'ENABLE ALWAYS TRIGGER %I, then the backfill', t.rel, sync.name) END
-    FROM _snowflake.shadow_tables(m.family) t LEFT JOIN _snowflake.shadow_triggers(state.details) sync USING (rel)
-    WHERE sync.is_always IS NOT TRUE;
-    IF state.phase = 'backfill' THEN
-        RETURN QUERY SELECT (state.key).tbl::text, 'the backfill is not complete; run snowflake_migrate_backfill()';
-        RETURN;
-    END IF;
-    RETURN QUERY
-    SELECT twin.rel::text,
-           format('%I is missing or invalid; run the statements of snowflake_migrate_indexes()', twin.name)
-    FROM unnest(twins) twin, _snowflake.shadow_is_valid(twin) is_valid
-    WHERE is_valid IS NULL OR NOT is_valid AND twin.is_index;
-END
-$$;
-
--- A reference to a key that never existed has been given an ID that means nothing. The map marks the few keys that it
--- first met in a child, so this reads little, and the swap can repeat it.
-CREATE FUNCTION _snowflake.shadow_orphans(state _snowflake.shadow_state, family _snowflake.member[])
-RETURNS TABLE (object text, problem text)
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET enable_mergejoin = off
-SET enable_hashjoin = off SET jit = off AS $$
 DECLARE
     k _snowflake.key := state.key;
 BEGIN
     RETURN QUERY
-    SELECT _snowflake.column_name(f.rel, f.col),
-           format('%s of its values (such as %s) have no parent in %s; delete or correct those rows', n, sample, k.tbl)
-    FROM (SELECT * FROM unnest(family) f WHERE f.remaps AND f.is_root AND NOT f.is_key OFFSET 0) f,
-         _snowflake.run_on_all_rows(format(
-             'SELECT count(*), min(old_id::text) FROM %s map WHERE from_child '
-             'AND NOT EXISTS (SELECT FROM %s t WHERE t.%I = map.new_id OFFSET 0) '
-             'AND EXISTS (SELECT FROM %s t WHERE t.%I = map.new_id OFFSET 0)',
-             _snowflake.shadow_object(state.details, 'map'), k.tbl, _snowflake.shadow_column(k.col),
-             f.rel, _snowflake.shadow_column(f.col))) AS orphans(n bigint, sample text)
-    WHERE n > 0;
+    SELECT _snowflake.column_name(k.tbl, k.col), 'it or its shadow has been renamed or dropped; undo that, or abort'
+    WHERE _snowflake.base_type(k.tbl, k.col) IS NULL
+       OR k.change = 'renumber' AND NOT EXISTS (SELECT FROM unnest(state.shadowed) f WHERE f.is_key);
+    RETURN QUERY
+    SELECT t.rel::text,
+           CASE WHEN sync.name IS NULL THEN 'no trigger keeps its shadows in step; abort and start again'
+                ELSE format('its trigger does not always fire; run ALTER TABLE %s ENABLE ALWAYS TRIGGER %I, '
+                            'then the backfill', t.rel, sync.name) END
+    FROM _snowflake.shadow_tables(state.shadowed) t
+    LEFT JOIN _snowflake.shadow_triggers(state.details) sync USING (rel)
+    WHERE sync.is_always IS NOT TRUE;
+    RETURN QUERY
+    SELECT k.tbl::text, 'the backfill is not complete; run snowflake_migrate_backfill()' WHERE state.phase = 'backfill';
 END
 $$;
 
--- A widening needs no such count: its sync checks compare the values themselves.
-CREATE FUNCTION _snowflake.shadow_misnumbered(state _snowflake.shadow_state, family _snowflake.member[])
-RETURNS TABLE (object text, problem text) LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
-BEGIN
-    RETURN QUERY
+CREATE FUNCTION _snowflake.shadow_row_problems(state _snowflake.shadow_state) RETURNS TABLE (object text, problem text)
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
     SELECT _snowflake.column_name(f.rel, f.col),
            format('its shadow is missing or wrong in %s rows; run the backfill again', n)
-    FROM (SELECT * FROM unnest(family) f WHERE f.remaps AND f.is_root OFFSET 0) f,
+    FROM (SELECT * FROM unnest(state.shadowed) f WHERE f.is_root OFFSET 0) f,
          _snowflake.run_on_all_rows(format(
-             'SELECT count(*) FROM %1$s t LEFT JOIN %2$s map ON map.old_id = %3$s '
-             'WHERE t.%4$I IS DISTINCT FROM map.new_id OR t.%4$I IS NULL AND t.%5$I IS NOT NULL',
-             f.rel, _snowflake.shadow_object(state.details, 'map'), _snowflake.shadow_old_id_sql(state.key, f, 't'),
-             _snowflake.shadow_column(f.col), f.col)) AS wrong(n bigint)
-    WHERE n > 0;
-END
+             'SELECT count(*) FROM %1$s t ' || CASE WHEN f.remaps
+                 THEN 'LEFT JOIN %2$s map ON map.old_id = %3$s '
+                      'WHERE t.%4$I IS DISTINCT FROM map.new_id OR t.%4$I IS NULL AND t.%5$I IS NOT NULL'
+                 ELSE 'WHERE t.%4$I IS DISTINCT FROM %3$s' END,
+             f.rel, (state.key).map, _snowflake.shadow_source_sql(state.key, f, 't'), _snowflake.shadow_column(f.col),
+             f.col)) AS wrong(n bigint)
+    WHERE n > 0
 $$;
 
--- The error that validating a constraint gives, or NULL.
-CREATE FUNCTION _snowflake.shadow_validate(job _snowflake.job, rel regclass, name name) RETURNS text
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET row_security = on AS $$
+-- Reads the rows, unless the catalog has already shown a problem. Wrong shadows send the migration back to its
+-- backfill; otherwise the record notes the triggers under which they were right.
+CREATE FUNCTION _snowflake.shadow_check_rows(state _snowflake.shadow_state) RETURNS TABLE (object text, problem text)
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    detail text;
+    stamp text := _snowflake.shadow_stamp(state.details);
 BEGIN
-    PERFORM set_config('search_path', _snowflake.user_path(job), true);
-    PERFORM _snowflake.validate_on_all_rows(rel, name);
-    RETURN NULL;
-EXCEPTION WHEN integrity_constraint_violation THEN
-    GET STACKED DIAGNOSTICS detail = PG_EXCEPTION_DETAIL;
-    RETURN concat_ws(': ', SQLERRM, nullif(detail, ''));
-END
-$$;
-
-CREATE FUNCTION _snowflake.shadow_row_problems(
-    state _snowflake.shadow_state, family _snowflake.member[], twins _snowflake.shadow_twin[])
-RETURNS TABLE (object text, problem text) LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-    twin _snowflake.shadow_twin;
-    is_stale boolean;
-BEGIN
-    RETURN QUERY SELECT * FROM _snowflake.shadow_misnumbered(state, family);
-    is_stale := FOUND;
-    FOREACH twin IN ARRAY twins LOOP
-        CONTINUE WHEN is_stale OR _snowflake.shadow_is_valid(twin);
-        object := twin.rel::text;
-        problem := _snowflake.shadow_validate(state.job, twin.rel, twin.name);
-        CONTINUE WHEN problem IS NULL;
-        is_stale := twin.purpose IN ('sync check', 'not-null check');
-        IF is_stale THEN
-            problem := 'some of its shadows are missing or wrong; run the backfill again';
-        END IF;
-        RETURN NEXT;
-    END LOOP;
-    IF is_stale THEN
-        PERFORM _snowflake.shadow_advance(state.key, 'backfill', '{"cursors": {}}');
+    RETURN QUERY SELECT * FROM _snowflake.shadow_structure_problems(state);
+    IF FOUND THEN
+        RETURN;
+    END IF;
+    RETURN QUERY SELECT * FROM _snowflake.shadow_row_problems(state);
+    IF FOUND THEN
+        PERFORM _snowflake.shadow_advance(state.key, 'backfill', '{"cursors": {}, "verified": null}');
     ELSE
-        RETURN QUERY SELECT * FROM _snowflake.shadow_orphans(state, family);
+        PERFORM _snowflake.shadow_advance(state.key, state.phase, jsonb_build_object('verified', stamp));
     END IF;
 END
 $$;
 
--- The shadows are analyzed now, so that the swap leaves the planner nothing to guess.
+-- The same, but it reads no row if they were right under the same triggers before.
+CREATE FUNCTION _snowflake.shadow_problems(state _snowflake.shadow_state) RETURNS TABLE (object text, problem text)
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF state.details->>'verified' = _snowflake.shadow_stamp(state.details) THEN
+        RETURN QUERY SELECT * FROM _snowflake.shadow_structure_problems(state);
+    ELSE
+        RETURN QUERY SELECT * FROM _snowflake.shadow_check_rows(state);
+    END IF;
+END
+$$;
+
+-- A query for a member's values that never had a parent, and so have been given an ID that means nothing. The map
+-- marks the few keys that it first met in a child, so this reads little, and the swap can repeat it.
+CREATE FUNCTION _snowflake.shadow_orphans_query(k _snowflake.key, f _snowflake.member) RETURNS text
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT format(
+        'WITH lost AS MATERIALIZED (SELECT new_id FROM %s map WHERE from_child '
+        'AND NOT EXISTS (SELECT FROM %s k WHERE k.%I = map.new_id%s)) '
+        'SELECT t.%I::text FROM %s t WHERE EXISTS (TABLE lost) AND t.%I = ANY (ARRAY(TABLE lost))',
+        k.map, k.tbl, _snowflake.shadow_column(k.col),
+        CASE WHEN _snowflake.type_class(_snowflake.base_type(k.tbl, k.col)) <> 'text'  -- either index will do
+             THEN format(' AND k.%I = map.old_id', k.col) END,
+        f.col, f.rel, _snowflake.shadow_column(f.col))
+    WHERE k.has_map AND f.is_root AND NOT f.is_key
+$$;
+
+-- The blockers that finish has beyond those of every method.
+CREATE FUNCTION _snowflake.shadow_finish_findings(state _snowflake.shadow_state, m _snowflake.migration)
+RETURNS _snowflake.finding[] LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT ARRAY(
+        SELECT f FROM _snowflake.copy_findings(m) f
+        UNION ALL
+        SELECT f FROM _snowflake.shadow_late_blockers(state) f
+        UNION ALL
+        SELECT orphans FROM unnest(state.shadowed) f, _snowflake.row_finding(
+            'blocker', 'orphans', _snowflake.column_name(f.rel, f.col), ARRAY[f.key_number],
+            _snowflake.shadow_orphans_query(state.key, f), format('its value has no parent in %s in', (state.key).tbl),
+            '; delete or correct those rows') orphans)
+$$;
+
+CREATE FUNCTION _snowflake.shadow_index_problems(state _snowflake.shadow_state)
+RETURNS TABLE (object text, problem text) LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT (state.key).tbl::text, 'its shadows are not indexed; run the statements of snowflake_migrate_indexes()'
+    WHERE state.phase = 'indexes'
+$$;
+
+-- All that would stop finish. The shadows are analyzed, for the application's queries.
 CREATE FUNCTION _snowflake.shadow_verify(state _snowflake.shadow_state) RETURNS TABLE (object text, problem text)
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET jit = off AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    job _snowflake.job := state.job;
-    stamp text := _snowflake.shadow_stamp(state.details);
     m _snowflake.migration;
-    twins _snowflake.shadow_twin[];
 BEGIN
     IF NOT _snowflake.shadow_is_preparing(state.phase) THEN
         RAISE NOTICE 'the migration of % is past its swap; nothing to verify', (state.key).tbl;
         RETURN;
     END IF;
-    PERFORM _snowflake.shadow_lock_to_read(job);
-    m := _snowflake.shadow_discover(job, state.details);
-    twins := _snowflake.shadow_twins(m);
-    PERFORM _snowflake.shadow_advance(state.key, CASE state.phase WHEN 'ready' THEN 'verify' ELSE state.phase END,
-                                      '{"verified": null}');
-    RETURN QUERY SELECT * FROM _snowflake.shadow_structure_problems(state, m, twins);
-    IF NOT FOUND THEN
-        RETURN QUERY SELECT * FROM _snowflake.shadow_row_problems(state, m.family, twins);
-    END IF;
+    RETURN QUERY SELECT * FROM _snowflake.shadow_index_problems(state);
     IF FOUND THEN
         RETURN;
     END IF;
-    job.lock_timeout := '0';  -- nothing queues behind ANALYZE
-    PERFORM _snowflake.run(job, ARRAY(SELECT s FROM _snowflake.analyze_steps(m.changes) s));
-    PERFORM _snowflake.shadow_advance(state.key, 'ready', jsonb_build_object('verified', stamp));
-    RAISE NOTICE 'verified: % is ready to finish', (state.key).tbl;
-END
-$$;
-
--- Verifies, unless the last verification still holds. Returns lines of "object: problem".
-CREATE FUNCTION _snowflake.shadow_problems(state _snowflake.shadow_state) RETURNS text[]
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
-BEGIN
-    IF state.phase = 'ready' AND state.details->>'verified' = _snowflake.shadow_stamp(state.details) THEN
-        RETURN '{}'::text[];
+    PERFORM _snowflake.shadow_lock_to_read(state);
+    state.phase := CASE state.phase WHEN 'ready' THEN 'verify' ELSE state.phase END;
+    PERFORM _snowflake.shadow_advance(state.key, state.phase);
+    RETURN QUERY SELECT * FROM _snowflake.shadow_check_rows(state);
+    IF FOUND THEN
+        RETURN;
     END IF;
-    RETURN ARRAY(SELECT format('%s: %s', p.object, p.problem) FROM _snowflake.shadow_verify(state) p);
+    m := _snowflake.shadow_discover(state);
+    RETURN QUERY
+    SELECT f.object, f.detail
+    FROM _snowflake.assess(m, _snowflake.shadow_finish_findings(state, m)) assessed, unnest(assessed.findings) f
+    WHERE f.severity = 'blocker';
+    IF FOUND THEN
+        RETURN;
+    END IF;
+    state.job.lock_timeout := '0';  -- nothing queues behind ANALYZE
+    PERFORM _snowflake.run(state.job, ARRAY(SELECT s FROM _snowflake.analyze_steps(m.changes) s));
+    PERFORM _snowflake.shadow_advance(state.key, 'ready');
+    RAISE NOTICE 'verified: % is ready to finish', (state.key).tbl;
 END
 $$;

@@ -99,7 +99,7 @@ BEGIN
                      CASE k.change WHEN 'renumber' THEN _snowflake.map_query(k, present, present + interval '1 second')
                                    ELSE _snowflake.recorded_map_query(k) END),
               format('CREATE UNIQUE INDEX ON %s (old_id)', k.map)],
-        _snowflake.owner_of(k.tbl), _snowflake.tree_bytes(k.tbl));
+        _snowflake.owner_of(k.tbl), _snowflake.tree_bytes(k.tbl), stage => 'rows');
 END
 $$;
 
@@ -113,7 +113,6 @@ BEGIN
                   'FROM %s HAVING count(*) > 0', k.layout, (_snowflake.layout_info(k.layout)).tick, '2 seconds',
                   k.map) END,
               'DROP TABLE ' || k.map],
-        _snowflake.owner_of(k.tbl));
+        _snowflake.owner_of(k.tbl), stage => 'rows');
 END
 $$;
-

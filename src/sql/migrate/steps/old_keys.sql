@@ -72,7 +72,6 @@ BEGIN
     WHERE a.attrelid = k.tbl AND a.attname = k.col;
     RETURN QUERY SELECT * FROM _snowflake.step_of(
         'next_old_key', _snowflake.column_name(k.tbl, k.keep_old_as), 'carry on from the last old key',
-        _snowflake.next_old_key_sql(k), _snowflake.owner_of(k.tbl));
+        _snowflake.next_old_key_sql(k), _snowflake.owner_of(k.tbl), stage => 'last');
 END
 $$;
-

@@ -73,7 +73,8 @@ $$;
 CREATE FUNCTION _snowflake.drop_steps(dependants _snowflake.dependant[]) RETURNS SETOF _snowflake.step
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     SELECT s.*
-    FROM unnest(dependants) d, _snowflake.step_of('drop', d.object, 'drop it for now', ARRAY[d.drop_sql], d.owner) s
+    FROM unnest(dependants) d,
+         _snowflake.step_of('drop', d.object, 'drop it for now', ARRAY[d.drop_sql], d.owner, stage => 'drop') s
     ORDER BY d.position DESC
 $$;
 
@@ -94,18 +95,21 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
         'row_security', c.oid::regclass::text,
         CASE WHEN force THEN 'force row-level security again' ELSE 'let the migration see every row' END,
         ARRAY[format('ALTER TABLE ONLY %s %s ROW LEVEL SECURITY', c.oid::regclass,
-                     CASE WHEN force THEN 'FORCE' ELSE 'NO FORCE' END)], c.relowner) s
+                     CASE WHEN force THEN 'FORCE' ELSE 'NO FORCE' END)], c.relowner, stage => 'rows') s
     WHERE c.relforcerowsecurity AND c.oid IN (SELECT f.rel FROM unnest(family) f) AND pg_has_role(c.relowner, 'USAGE')
     ORDER BY c.oid
+$$;
+
+CREATE FUNCTION _snowflake.analyze_step(rel regclass) RETURNS SETOF _snowflake.step
+LANGUAGE sql STABLE ROWS 1 SET search_path = pg_catalog, pg_temp AS $$
+    SELECT * FROM _snowflake.step_of('analyze', rel::text, 'gather statistics', ARRAY['ANALYZE ' || rel::text],
+                                     _snowflake.owner_of(rel), lock => 'SHARE UPDATE EXCLUSIVE', stage => 'rows')
 $$;
 
 -- ANALYZE of a partitioned table covers its partitions.
 CREATE FUNCTION _snowflake.analyze_steps(changes _snowflake.column_change[]) RETURNS SETOF _snowflake.step
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
-    SELECT s.*
-    FROM pg_class c, _snowflake.step_of('analyze', c.oid::regclass::text, 'gather statistics',
-                                ARRAY['ANALYZE ' || c.oid::regclass::text], c.relowner,
-                                lock => 'SHARE UPDATE EXCLUSIVE') s
+    SELECT s.* FROM pg_class c, _snowflake.analyze_step(c.oid) s
     WHERE c.oid IN (SELECT x.rel FROM unnest(changes) x) AND NOT c.relispartition
     ORDER BY c.oid
 $$;
@@ -114,16 +118,15 @@ $$;
 -- and foreign keys validated, which must see every row, and is back before materialized views are
 -- filled, which must see no more than a REFRESH would.
 CREATE FUNCTION _snowflake.change_steps(m _snowflake.migration) RETURNS SETOF _snowflake.step
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET jit = off AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     present timestamptz := clock_timestamp();
     activate boolean := (m.job).activate;
 BEGIN
     RETURN QUERY SELECT * FROM _snowflake.row_security_steps(m.family, false);
     RETURN QUERY SELECT s.* FROM _snowflake.mapped_keys(m) k, _snowflake.make_map_step(k, present) s;
-    RETURN QUERY
-    SELECT s.* FROM unnest(m.dependants) d, _snowflake.save_contents_step(d.rel, _snowflake.saved_rows_name(d.rel)) s
-    WHERE d.contents = 'keep';
+    RETURN QUERY SELECT s.* FROM unnest(m.dependants) d, _snowflake.save_contents_step(d.rel) s
+                 WHERE d.contents = 'keep';
     RETURN QUERY SELECT * FROM _snowflake.drop_steps(m.dependants);
     RETURN QUERY SELECT * FROM _snowflake.rewrite_steps(m.changes);
     RETURN QUERY
@@ -152,4 +155,3 @@ BEGIN
     WHERE d.contents IS NOT NULL;
 END
 $$;
-

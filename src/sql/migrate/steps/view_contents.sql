@@ -14,14 +14,12 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     SELECT format('%s._snowflake_saved_%s', c.relnamespace::regnamespace, c.oid) FROM pg_class c WHERE c.oid = view
 $$;
 
--- `saved` is the name of a table to make.
-CREATE FUNCTION _snowflake.save_contents_step(view regclass, saved text) RETURNS SETOF _snowflake.step
+CREATE FUNCTION _snowflake.save_contents_step(view regclass) RETURNS SETOF _snowflake.step
 LANGUAGE sql ROWS 1 SET search_path = pg_catalog, pg_temp AS $$
     SELECT * FROM _snowflake.step_of(
         'save_contents', 'materialized view ' || view::text, 'save its rows',
-        ARRAY[format('CREATE %s TABLE %s AS TABLE %s',
-                     CASE WHEN starts_with(saved, 'pg_temp.') THEN 'TEMPORARY' ELSE 'UNLOGGED' END, saved, view)],
-        _snowflake.owner_of(view), pg_table_size(view))
+        ARRAY[format('CREATE UNLOGGED TABLE %s AS TABLE %s', _snowflake.saved_rows_name(view), view)],
+        _snowflake.owner_of(view), pg_table_size(view), stage => 'contents')
 $$;
 
 -- Without `saved`, the view is refreshed.
@@ -34,6 +32,5 @@ LANGUAGE sql ROWS 1 SET search_path = pg_catalog, pg_temp AS $$
              ELSE ARRAY[format('SELECT _snowflake.fill_view(%1$L, _snowflake.saved_rows_query(%1$L, %2$L))', view,
                                saved),
                         'DROP TABLE ' || saved] END || ('ANALYZE ' || view::text),
-        _snowflake.owner_of(view), pg_table_size(view))
+        _snowflake.owner_of(view), pg_table_size(view), stage => 'contents')
 $$;
-

@@ -28,6 +28,8 @@ LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     key text := _snowflake.column_name(k.tbl, k.col);
     col name := (SELECT a.attname FROM pg_attribute a WHERE (a.attrelid, a.attnum) = (u.target, u.attnum));
+    gained text := CASE WHEN k.change = 'renumber' AND u.target IN (SELECT _snowflake.table_tree(k.tbl))
+                        THEN quote_ident(k.keep_old_as) ELSE 'a shadow' END;
 BEGIN
     fault := CASE u.kind
         WHEN 'narrow column' THEN format('it writes %s into %s, which is %s and cannot hold a new ID', key,
@@ -39,8 +41,10 @@ BEGIN
         WHEN 'constant' THEN format('it compares %s with a constant or setting, and will see new IDs instead', key)
         WHEN 'sequence' THEN format('it names sequence %s, which will no longer give %s', u.target::regclass, key)
         WHEN 'lastval' THEN format('it calls lastval(), which will not give the new ID of %s', key)
-        WHEN 'row copied' THEN format('it copies a row of %s by position, and that table gains a column, %I',
-                                      u.target::regclass, k.keep_old_as)
+        WHEN 'row copied' THEN format('it copies a row of %s by position, and that table gains a column, %s',
+                                      u.target::regclass, gained)
+        WHEN 'row written' THEN format('it makes a row of %s by position, and that table gains a column, %s',
+                                       u.target::regclass, gained)
         WHEN 'unread' THEN format('it may use %s, and cannot be checked (%s)', key, u.detail)
         ELSE format('it does not work once %s is %s (%s)', key, k.new_id_type, u.detail) END;
     remedy := CASE
@@ -55,7 +59,7 @@ BEGIN
         WHEN u.kind = 'constant' THEN 'change the constant to match'
         WHEN u.kind IN ('sequence', 'lastval')
         THEN 'use INSERT ... RETURNING, snowflake_nextval() or snowflake_lastval()'
-        WHEN u.kind = 'row copied' THEN 'list the columns'
+        WHEN u.kind IN ('row copied', 'row written') THEN 'list the columns'
         WHEN u.kind = 'unread' THEN 'see that it keeps the key in bigint'
         ELSE 'change it, or drop it and create it again afterwards' END;
 END
@@ -73,12 +77,12 @@ $$;
 -- in place of a key.
 CREATE FUNCTION _snowflake.faulty_uses(m _snowflake.migration, uses _snowflake.key_use[])
 RETURNS TABLE (u _snowflake.key_use, k _snowflake.key)
-LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET jit = off SET enable_nestloop = off AS $$
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET enable_nestloop = off AS $$
     WITH key AS MATERIALIZED (
         SELECT k, k.number, k.change, c.relnamespace, _snowflake.word_of(c.relname) AS word
         FROM unnest((m.job).keys) k JOIN pg_class c ON c.oid = k.tbl
     ), use AS MATERIALIZED (
-        SELECT u, u.* FROM unnest(uses) u WHERE u.kind NOT IN ('reference', 'call', 'row written')
+        SELECT u, u.* FROM unnest(uses) u WHERE u.kind NOT IN ('reference', 'call')
     ), own AS (
         SELECT f.rel, f.key_number FROM unnest(m.family) f WHERE f.is_key
     ), unread AS (
@@ -100,6 +104,11 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET jit = off SET enab
         SELECT u, number FROM use JOIN own ON own.rel = use.target JOIN key ON key.number = own.key_number
         WHERE kind = 'row copied' AND key.change = 'renumber' AND statement IS NOT NULL
           AND (destination, number) NOT IN (SELECT o.rel::oid, o.key_number FROM own o) IS NOT FALSE
+        UNION
+        SELECT u, number FROM use, key  -- shadows are those of one key
+        WHERE kind IN ('row copied', 'row written') AND statement IS NOT NULL
+          AND cardinality(array_positions(m.shadowed, target::regclass))
+              > cardinality(array_positions(m.shadowed, destination::regclass))
         UNION
         SELECT u, min(number) FROM use JOIN pg_proc p ON p.oid = use.objid JOIN key ON key.relnamespace = p.pronamespace
         WHERE kind = 'lastval' AND target IS NULL AND (key.k).kind = 'integer' GROUP BY u
@@ -139,13 +148,14 @@ LANGUAGE sql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
         WHEN 'narrow cast' THEN 'narrow_cast' WHEN 'product' THEN 'key_multiplied'
         WHEN 'key assigned' THEN 'key_assigned' WHEN 'constant' THEN 'key_compared'
         WHEN 'sequence' THEN 'sequence_named' WHEN 'lastval' THEN 'lastval'
-        WHEN 'row copied' THEN 'row_copied' WHEN 'unread' THEN 'unread_code' END
+        WHEN 'row copied' THEN 'row_copied' WHEN 'row written' THEN 'row_copied'
+        WHEN 'unread' THEN 'unread_code' END
 $$;
 
 -- A blocker in a trigger's function is the trigger's. A fault is told once, with its first
 -- statement, and not as a warning too.
 CREATE FUNCTION _snowflake.use_findings(m _snowflake.migration, uses _snowflake.key_use[])
-RETURNS SETOF _snowflake.finding LANGUAGE sql STABLE STRICT SET search_path = pg_catalog, pg_temp SET jit = off AS $$
+RETURNS SETOF _snowflake.finding LANGUAGE sql STABLE STRICT SET search_path = pg_catalog, pg_temp AS $$
     WITH judged AS (
         SELECT u, (k).number, blocker, coalesce(blocker, _snowflake.warning_code(u)) AS code,
                CASE WHEN blocker <> 'dependant_breaks' THEN (u).trigger_id END AS trigger_id,
@@ -177,7 +187,7 @@ $$;
 
 -- The routines that call one with such a warning, directly or not, and have none of their own.
 CREATE FUNCTION _snowflake.caller_warnings(uses _snowflake.key_use[], found _snowflake.finding[])
-RETURNS SETOF _snowflake.finding LANGUAGE sql STABLE STRICT SET search_path = pg_catalog, pg_temp SET jit = off AS $$
+RETURNS SETOF _snowflake.finding LANGUAGE sql STABLE STRICT SET search_path = pg_catalog, pg_temp AS $$
     WITH RECURSIVE call AS MATERIALIZED (
         SELECT DISTINCT pg_describe_object(u.classid, u.objid, 0) AS caller,
                pg_describe_object('pg_proc'::regclass, u.target, 0) AS callee, u.statement
@@ -198,7 +208,7 @@ $$;
 -- Narrow arguments that are named like a reference, in routines with no other warning.
 CREATE FUNCTION _snowflake.argument_warnings(m _snowflake.migration, found _snowflake.finding[])
 RETURNS SETOF _snowflake.finding
-LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET jit = off SET enable_nestloop = off AS $$
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET enable_nestloop = off AS $$
     WITH argument AS MATERIALIZED (
         SELECT row_number() OVER ()::int AS place, p.oid, p.pronamespace, a.name, a.type
         FROM _snowflake.users_routines() p,

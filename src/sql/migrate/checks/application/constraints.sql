@@ -7,7 +7,7 @@ CREATE FUNCTION _snowflake.check_refuses(check_id oid, attnum smallint, type_id 
 -- Tries each check on the family with a few IDs of today. Where old keys stay, two kinds only warn:
 -- a child table's own, and a reference's that refuses small numbers too, as status_id IN (1, 2) does.
 CREATE FUNCTION _snowflake.check_findings(m _snowflake.migration) RETURNS SETOF _snowflake.finding
-LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET jit = off AS $$
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     SELECT CASE WHEN is_certain THEN 'blocker' ELSE 'warning' END,
            CASE WHEN is_certain THEN 'check_fails' ELSE 'check_limits_key' END,
            pg_describe_object('pg_constraint'::regclass, x.oid, 0),

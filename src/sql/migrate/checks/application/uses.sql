@@ -24,7 +24,7 @@ $$;
 -- The routines that may use these relations: by a name in their text, by an argument or result, or
 -- by calling one that may. This only narrows down what is parsed.
 CREATE FUNCTION _snowflake.routines_near(rels oid[], more_words text[]) RETURNS SETOF oid
-LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET jit = off AS $$
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     WITH RECURSIVE routine AS MATERIALIZED (
         SELECT p.oid, _snowflake.word_of(p.proname) AS name, p.proargtypes::oid[] || p.prorettype AS types,
                _snowflake.words(p.prosrc) || ''::text || ARRAY(
@@ -54,12 +54,12 @@ $$;
 
 -- The routines, each as itself or as the function of each of its triggers, and all triggers on rels.
 CREATE FUNCTION _snowflake.code_objects(rels oid[], routines oid[]) RETURNS TABLE (classid oid, objid oid)
-LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET jit = off AS $$
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     SELECT 'pg_proc'::regclass::oid, p.oid FROM unnest(routines) id JOIN pg_proc p ON p.oid = id
     WHERE p.prorettype <> 'trigger'::regtype
     UNION ALL
     SELECT 'pg_trigger'::regclass::oid, t.oid FROM pg_trigger t
-    WHERE NOT t.tgisinternal AND t.tgparentid = 0
+    WHERE NOT t.tgisinternal AND t.tgparentid = 0 AND NOT _snowflake.is_our_name(t.tgname)
       AND (t.tgrelid IN (SELECT unnest(rels)) OR t.tgfoid IN (SELECT unnest(routines)))
 $$;
 
@@ -78,7 +78,7 @@ $$;
 -- Reads the dependants, the family's triggers and these routines. A column that is bigint already
 -- has no dependants, but what uses it will meet larger values all the same. NULL if there are no uses.
 CREATE FUNCTION _snowflake.key_uses(m _snowflake.migration, routines oid[]) RETURNS _snowflake.key_use[]
-LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET jit = off AS $$
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     WITH held AS MATERIALIZED (
         SELECT row_number() OVER ()::int AS place, f.rel::oid, f.attnum, bool_or(f.is_key) AS is_key,
                coalesce(min(f.new_type_id::oid) FILTER (WHERE f.changes), a.atttypid) AS new_type,
@@ -120,17 +120,26 @@ LANGUAGE sql IMMUTABLE STRICT SET search_path = pg_catalog, pg_temp AS $$
     FROM array_to_string(array_remove(string_to_array(translate(statement, E'\n\r\t', '   '), ' '), ''), ' ') line
 $$;
 
--- The routines that certainly write or copy a row of these tables by position. trigger_id is the
--- trigger through which one does, if any.
-CREATE FUNCTION _snowflake.positional_writers(rels regclass[], search_path name[] DEFAULT current_schemas(false))
-RETURNS TABLE (routine regprocedure, rel regclass, statement text, trigger_id oid)
-LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET jit = off AS $$
-    SELECT u.objid::regprocedure, u.target::regclass, _snowflake.excerpt(u.statement), min(u.trigger_id)
-    FROM (SELECT array_agg(classid), array_agg(objid)
-          FROM _snowflake.code_objects(rels::oid[], ARRAY(SELECT _snowflake.routines_near(rels::oid[], '{}'))))
-             o(classids, objids),
-         _snowflake.follow_keys('{}', '{}', '{}', '{}', o.classids, o.objids,
-                                _snowflake.path_text(positional_writers.search_path)) u
-    WHERE u.kind IN ('row written', 'row copied') AND u.statement IS NOT NULL AND u.target IN (SELECT unnest(rels))
-    GROUP BY 1, 2, 3 ORDER BY 1, 2, 3
+-- The routines to read, and the words besides tables' names by which they are found.
+CREATE FUNCTION _snowflake.routines_of(m _snowflake.migration) RETURNS oid[]
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT ARRAY(SELECT _snowflake.routines_near(_snowflake.relations_of(m), ARRAY(
+        SELECT _snowflake.word_of(c.relname) FROM pg_class c
+        WHERE c.relkind = 'S' AND c.oid IN (
+            SELECT d.objid FROM pg_depend d
+            WHERE (d.classid, d.refclassid) = ('pg_class'::regclass, 'pg_class'::regclass)
+              AND d.refobjid IN (SELECT k.tbl FROM unnest((m.job).keys) k)
+            UNION
+            SELECT d.refobjid FROM unnest((m.job).keys) k JOIN pg_attrdef a ON a.adrelid = k.tbl
+            JOIN pg_depend d ON (d.classid, d.objid) = ('pg_attrdef'::regclass, a.oid))
+        UNION SELECT 'lastval')))
+$$;
+
+-- Those that can give a blocker. Any other that can has a parsed body, and is among the dependants.
+CREATE FUNCTION _snowflake.trigger_routines_of(m _snowflake.migration) RETURNS oid[]
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT CASE WHEN EXISTS (SELECT FROM pg_trigger t JOIN pg_class c ON c.oid = t.tgrelid
+                             WHERE NOT t.tgisinternal AND c.relnamespace <> '_snowflake'::regnamespace)
+                THEN ARRAY(SELECT unnest(_snowflake.routines_of(m)) INTERSECT SELECT t.tgfoid FROM pg_trigger t)
+                ELSE '{}' END
 $$;

@@ -60,7 +60,7 @@ $$;
 -- for its key's, 2 for its name without a prefix or a foreign key's, and 1 for a word with no mark.
 CREATE FUNCTION _snowflake.table_stems(keys _snowflake.key[])
 RETURNS TABLE (stem text, schema oid, tbl oid, key_number int, likelihood int)
-LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET jit = off AS $$
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     WITH constrained AS MATERIALIZED (
         SELECT x.contype, x.conrelid, x.confrelid, _snowflake.snake_case(a.attname) AS spelled,
                bool_or(x.contype = 'f') OVER (PARTITION BY x.conrelid, a.attnum) AS is_reference
@@ -98,7 +98,7 @@ $$;
 --   0       for any other, such as max_post
 CREATE FUNCTION _snowflake.named_keys(keys _snowflake.key[], names text[], schemas oid[])
 RETURNS TABLE (place int, key_number int, likelihood int, is_marked boolean, is_whole boolean)
-LANGUAGE sql STABLE STRICT SET search_path = pg_catalog, pg_temp SET jit = off SET enable_nestloop = off AS $$
+LANGUAGE sql STABLE STRICT SET search_path = pg_catalog, pg_temp SET enable_nestloop = off AS $$
     WITH stem AS MATERIALIZED (
         SELECT * FROM _snowflake.table_stems(keys)
     ), name AS MATERIALIZED (

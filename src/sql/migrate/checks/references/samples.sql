@@ -4,7 +4,7 @@
 -- The text[] that a query of rel gives, run as rel's owner with `arguments` as $1. NULL if the
 -- caller does not own rel, if it is locked, or if the query fails.
 CREATE FUNCTION _snowflake.query_as_owner(rel regclass, query text, arguments text[]) RETURNS text[]
-    AS 'MODULE_PATHNAME_migrate', 'snowflake_peek' LANGUAGE c STABLE STRICT SET row_security = off SET jit = off;
+    AS 'MODULE_PATHNAME_migrate', 'snowflake_peek' LANGUAGE c STABLE STRICT SET row_security = off;
 
 -- From the first rows, and from the statistics, which cover all of the table.
 CREATE FUNCTION _snowflake.sample(rel regclass, col name) RETURNS text[]

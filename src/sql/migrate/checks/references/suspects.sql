@@ -33,7 +33,7 @@ RETURN (class IN ('text', 'json') OR class = key_kind
 
 -- The columns that no constraint or default accounts for.
 CREATE FUNCTION _snowflake.suspects(m _snowflake.migration) RETURNS _snowflake.suspect[]
-LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET jit = off AS $$
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     WITH accounted(rel, attnum) AS (
         SELECT f.rel::oid, f.attnum FROM unnest(m.family) f WHERE f.when_value IS NULL
         UNION SELECT x.conrelid, unnest(x.conkey) FROM pg_constraint x WHERE x.contype = 'f'
@@ -72,7 +72,7 @@ $$;
 -- mark of a key is a count, unless it is an array; and orders.order_no is no reference to orders.
 CREATE FUNCTION _snowflake.named_suspicions(keys _snowflake.key[], suspects _snowflake.suspect[])
 RETURNS SETOF _snowflake.suspicion
-LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET jit = off SET enable_nestloop = off AS $$
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET enable_nestloop = off AS $$
     WITH s AS MATERIALIZED (
         SELECT s.*, s.ordinality::int AS place, _snowflake.snake_case(coalesce(s.field, s.col)) AS spelled
         FROM unnest(suspects) WITH ORDINALITY s
@@ -93,11 +93,11 @@ $$;
 -- keys. Otherwise, or if the table is too large to have seen them all, it may hold any key nearby.
 CREATE FUNCTION _snowflake.polymorphic_suspicions(keys _snowflake.key[], suspects _snowflake.suspect[])
 RETURNS SETOF _snowflake.suspicion
-LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET jit = off AS $$
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     WITH s AS MATERIALIZED (
         SELECT s.ordinality::int AS place, s.schema, s.rel, _snowflake.sample(s.rel, s.type_col) AS types,
-               _snowflake.query_as_owner(s.rel, format('SELECT ''{}''::text[] FROM ONLY %s OFFSET 1000', s.rel), '{}') IS NOT NULL
-               OR c.relhassubclass AS is_large
+               _snowflake.query_as_owner(s.rel, format('SELECT ''{}''::text[] FROM ONLY %s OFFSET 1000', s.rel), '{}')
+                   IS NOT NULL OR c.relhassubclass AS is_large
         FROM unnest(suspects) WITH ORDINALITY s JOIN pg_class c ON c.oid = s.rel
         WHERE s.type_col IS NOT NULL AND c.relkind <> 'f'
     ), value AS MATERIALIZED (
@@ -131,7 +131,7 @@ $$;
 -- against the keys of its schema, unless that makes too many pairs.
 CREATE FUNCTION _snowflake.blind_suspicions(keys _snowflake.key[], suspects _snowflake.suspect[], claimed int[])
 RETURNS SETOF _snowflake.suspicion
-LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET jit = off SET enable_nestloop = off AS $$
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET enable_nestloop = off AS $$
     WITH key AS MATERIALIZED (
         SELECT k.number, c.relnamespace AS schema, _snowflake.part_kind(k.kind) AS kind,
                count(*) OVER (PARTITION BY c.relnamespace, _snowflake.part_kind(k.kind)) AS keys_of_kind
@@ -155,7 +155,7 @@ $$;
 
 CREATE FUNCTION _snowflake.suspicions(m _snowflake.migration, suspects _snowflake.suspect[], uses _snowflake.key_use[])
 RETURNS _snowflake.suspicion[]
-LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET jit = off SET enable_nestloop = off AS $$
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET enable_nestloop = off AS $$
     WITH s AS MATERIALIZED (
         SELECT s.ordinality::int AS place, s.rel, s.col, s.class, s.is_narrow, s.type_col
         FROM unnest(suspects) WITH ORDINALITY s
@@ -186,9 +186,10 @@ $$;
 
 -- The suspicions that the values do not clear, with how many were tried and how many are keys; both
 -- are NULL if they cannot tell. Small integers match by chance, so a weak suspicion needs most to.
-CREATE FUNCTION _snowflake.confirmed_suspicions(keys _snowflake.key[], suspects _snowflake.suspect[], raised _snowflake.suspicion[])
+CREATE FUNCTION _snowflake.confirmed_suspicions(
+    keys _snowflake.key[], suspects _snowflake.suspect[], raised _snowflake.suspicion[])
 RETURNS TABLE (place int, key_number int, likelihood int, type_value text, tried bigint, matched bigint)
-LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET jit = off SET enable_nestloop = off AS $$
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET enable_nestloop = off AS $$
     WITH s AS MATERIALIZED (
         SELECT s.ordinality::int AS place, s.is_array, s.type_col, s.class,
                coalesce(s.sample, _snowflake.sample(s.rel, s.col)) AS sample

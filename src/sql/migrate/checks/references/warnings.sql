@@ -16,7 +16,7 @@ CREATE TYPE _snowflake.likely_reference AS (
 CREATE FUNCTION _snowflake.likely_references(
     keys _snowflake.key[], suspects _snowflake.suspect[], raised _snowflake.suspicion[])
 RETURNS SETOF _snowflake.likely_reference
-LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET jit = off SET enable_nestloop = off AS $$
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET enable_nestloop = off AS $$
     WITH suspect AS MATERIALIZED (
         SELECT s, s.rel, s.col, row_number() OVER ()::int AS place FROM unnest(suspects) s
     ), ranked AS (
@@ -80,7 +80,7 @@ $$;
 -- A warning for each column, likeliest first. Where that would be over 40, as with no foreign keys or
 -- a schema for each tenant, columns that are alike share one.
 CREATE FUNCTION _snowflake.reference_warnings(m _snowflake.migration, uses _snowflake.key_use[])
-RETURNS SETOF _snowflake.finding LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET jit = off AS $$
+RETURNS SETOF _snowflake.finding LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     suspects _snowflake.suspect[] := _snowflake.suspects(m);
     raised _snowflake.suspicion[] :=

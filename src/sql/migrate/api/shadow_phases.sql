@@ -1,12 +1,12 @@
--- The phases. None pins search_path: start reads "also" by the caller's, and a procedure with a SET
--- clause cannot commit. So they use only qualified names and no operator. NULL stands for a default.
+-- The phases of the shadow method. None pins search_path: start reads "also" by the caller's, and a procedure
+-- with a SET clause cannot commit. So they use only qualified names and no operator. NULL stands for a default.
 
 CREATE PROCEDURE @extschema@.snowflake_migrate_start(
     tbl regclass, key name DEFAULT NULL, also text[] DEFAULT NULL, time_from name DEFAULT NULL,
     time_zone text DEFAULT NULL, bad_time text DEFAULT NULL, keep_old_as name DEFAULT NULL,
     layout @extschema@.snowflake_layout DEFAULT NULL, worker int DEFAULT NULL, lock_timeout text DEFAULT NULL,
     retries int DEFAULT NULL, activate boolean DEFAULT true, accept text[] DEFAULT NULL, renumber boolean DEFAULT NULL)
-LANGUAGE sql AS $$
+LANGUAGE sql SET jit = off AS $$
     SELECT _snowflake.shadow_start(_snowflake.request_of(
         'shadow', ARRAY[tbl], NULL, key, also, time_from, time_zone, bad_time, keep_old_as, layout, worker,
         lock_timeout, retries, activate, renumber, false, accept))
@@ -21,27 +21,8 @@ LANGUAGE plpgsql AS $$
 DECLARE
     pace _snowflake.pace := _snowflake.pace_of('backfill', batch_size, pause, max_lag);
     state _snowflake.shadow_state := _snowflake.shadow_resume(tbl, key, lock_timeout, retries);
-    m _snowflake.migration;
-    awaited pg_catalog.text[];
 BEGIN
-    IF NOT _snowflake.shadow_is_preparing(state.phase) THEN
-        RAISE NOTICE 'the migration of % is past its swap; nothing to backfill', tbl;
-        RETURN;
-    END IF;
-    PERFORM _snowflake.claim(ARRAY[tbl], true);
-    m.job := state.job;
-    m.family := _snowflake.shadow_family(state.job, state.details);
-    PERFORM _snowflake.shadow_lock_to_read(state.job);
-    COMMIT;  -- inside a transaction block, fails before any work is done
-    PERFORM _snowflake.shadow_fill_map(state);
-    COMMIT;
-    awaited := _snowflake.shadow_older_transactions(state, m.family);
-    WHILE awaited IS NOT NULL LOOP
-        awaited := _snowflake.await_transactions(awaited);
-        COMMIT;
-    END LOOP;
-    CALL _snowflake.shadow_fill_tables(state, m, pace);
-    PERFORM _snowflake.release_claim(tbl);
+    CALL _snowflake.shadow_backfill(state, pace);
 END
 $$;
 COMMENT ON PROCEDURE @extschema@.snowflake_migrate_backfill IS
@@ -49,7 +30,7 @@ COMMENT ON PROCEDURE @extschema@.snowflake_migrate_backfill IS
 
 CREATE FUNCTION @extschema@.snowflake_migrate_indexes(tbl regclass, key name DEFAULT NULL,
     lock_timeout text DEFAULT NULL, retries int DEFAULT NULL)
-RETURNS SETOF text LANGUAGE sql AS $$
+RETURNS SETOF text LANGUAGE sql SET jit = off AS $$
     SELECT _snowflake.shadow_index_statements(_snowflake.shadow_resume(tbl, key, lock_timeout, retries))
 $$;
 COMMENT ON FUNCTION @extschema@.snowflake_migrate_indexes IS
@@ -57,7 +38,7 @@ COMMENT ON FUNCTION @extschema@.snowflake_migrate_indexes IS
 
 CREATE FUNCTION @extschema@.snowflake_migrate_verify(tbl regclass, key name DEFAULT NULL,
     lock_timeout text DEFAULT NULL, retries int DEFAULT NULL)
-RETURNS TABLE (object text, problem text) LANGUAGE sql AS $$
+RETURNS TABLE (object text, problem text) LANGUAGE sql SET jit = off AS $$
     SELECT * FROM _snowflake.shadow_verify(_snowflake.shadow_resume(tbl, key, lock_timeout, retries))
 $$;
 COMMENT ON FUNCTION @extschema@.snowflake_migrate_verify IS
@@ -65,26 +46,19 @@ COMMENT ON FUNCTION @extschema@.snowflake_migrate_verify IS
 
 CREATE PROCEDURE @extschema@.snowflake_migrate_finish(
     tbl regclass, key name DEFAULT NULL, lock_timeout text DEFAULT NULL, retries int DEFAULT NULL,
-    activate boolean DEFAULT NULL)
+    activate boolean DEFAULT NULL, accept text[] DEFAULT NULL, batch_size int DEFAULT NULL,
+    pause interval DEFAULT NULL, max_lag interval DEFAULT NULL)
 LANGUAGE plpgsql AS $$
 DECLARE
-    state _snowflake.shadow_state := _snowflake.shadow_resume(tbl, key, lock_timeout, retries);
-    held pg_catalog.regclass[] := _snowflake.shadow_finish(state, activate);
+    pace _snowflake.pace := _snowflake.pace_of('copy', batch_size, pause, max_lag);
+    state _snowflake.shadow_state := _snowflake.shadow_to_finish(
+        _snowflake.shadow_resume(tbl, key, lock_timeout, retries), activate, accept);
 BEGIN
-    IF held IS NULL THEN
-        RETURN;
-    END IF;
-    PERFORM _snowflake.claim(ARRAY[tbl], true);
-    LOOP
-        COMMIT;
-        EXIT WHEN NOT _snowflake.shadow_next_task(state, held);
-        held := NULL;
-    END LOOP;
-    PERFORM _snowflake.release_claim(tbl);
+    CALL _snowflake.shadow_finish(state, pace);
 END
 $$;
 COMMENT ON PROCEDURE @extschema@.snowflake_migrate_finish IS
-    'Swaps the shadow columns of an online migration in, under a short lock, and turns the generator on';
+    'Gives the columns of an online migration the values of their shadows, and turns the generator on';
 
 CREATE FUNCTION @extschema@.snowflake_migrate_claim(tbl regclass) RETURNS void
 LANGUAGE sql AS $$

@@ -1,5 +1,8 @@
-"""A table owner's code runs as that owner, whoever runs the phases."""
+"""A table owner's code runs as that owner, whoever runs the online migration."""
 
+import pytest
+
+from copy_helpers import migrate_online
 from harness import one
 from migration_helpers import new_role, superuser
 from shadow_helpers import PHASES, both_keys, phase_of, run_phase
@@ -26,7 +29,8 @@ TABLES = """
 
 
 @both_keys
-def test_no_phase_runs_it_as_anyone_else(server, owner, key):
+@pytest.mark.parametrize("phases", [PHASES, ["copy"]], ids=["shadow", "copy"])
+def test_no_phase_runs_it_as_anyone_else(server, owner, key, phases):
     shop, billing = owner.info.user, new_role(server)
     value = {"int": "n", "uuid": "md5(n::text)::uuid"}[key]
     calls = set()
@@ -35,11 +39,14 @@ def test_no_phase_runs_it_as_anyone_else(server, owner, key):
         for role, name, constraint in (shop, "t", "PRIMARY KEY"), (billing, "c", "REFERENCES t"):
             admin.execute(TABLES.format(role=role, name=name, constraint=constraint, key=key,
                                         id=value))
-    for phase in PHASES:
+    for phase in phases:
         with superuser(server, owner) as admin:  # with nothing cached from an earlier phase
             admin.add_notice_handler(
                 lambda notice: notice.sqlstate == "01SPY" and calls.add(notice.message_primary))
-            run_phase(admin, phase, "t")
+            if phase == "copy":
+                migrate_online(admin, "t")
+            else:
+                run_phase(admin, phase, "t")
         assert calls <= {f"{shop} as {shop}", f"{billing} as {billing}"}, phase
     assert len(calls) == 2
     assert phase_of(owner, "t") == "done"

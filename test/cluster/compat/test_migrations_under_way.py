@@ -283,3 +283,19 @@ def test_before_the_update_a_migration_finishes_or_asks_for_it(release):
         release.server.psql(UPDATE, conn.info.dbname)
         release.finish_all(conn, lambda _, family: phase_of(conn, "t") == "done"
                            or finish_in_sql(conn, family))
+
+
+@pytest.mark.parametrize("key", KEYS)
+def test_a_reference_whose_type_is_a_domain(release, key):
+    with Server({"snowflake.max_wait": "60s"}, bindir=released_bindir(release.version)) as server:
+        name = server.create_database()
+        with server.connect(name) as conn:
+            make_family(conn, key, ROWS)
+            conn.execute(f"CREATE DOMAIN ref AS {key}; ALTER TABLE c ALTER t_id TYPE ref")
+            run_phases(conn, "t", last="verify")
+        install_current(server)
+        with server.connect(name) as conn:
+            conn.execute(UPDATE)
+            run_phase(conn, "finish", "t")
+            conn.execute(WRITE.format("public"))
+            assert_migrated(conn, ROWS + 1)

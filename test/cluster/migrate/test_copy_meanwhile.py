@@ -2,7 +2,8 @@
 
 import pytest
 
-from copy_helpers import Held, assert_clean, interrupt, let_rounds_pass, migrate_online, paused_after
+from copy_helpers import (Held, assert_clean, interrupt, let_rounds_pass, migrate_online,
+                          paused_after)
 from harness import one, wait_until
 from migration_helpers import (call, column_type, dump_and_restore, fails, findings, new_role,
                                schema_dump, superuser)
@@ -213,7 +214,7 @@ def test_resuming_does_not_activate_what_the_first_call_would_not(server, owner)
 def test_work_tables_that_outlived_their_swap_are_not_used_again(server, owner):
     owner.execute("CREATE TABLE t (id serial PRIMARY KEY, a timestamptz, b timestamptz);"
                   "INSERT INTO t (a, b) VALUES ('2025-01-01Z', '2025-06-01Z')")
-    interrupt(server, owner, "copy_tidy", "'{t}', time_from => 'a'")
+    interrupt(server, owner, "copy_tidy", arguments="'{t}', time_from => 'a'")
     call(owner, "snowflake_migrate_undo", "t")
     migrate_online(owner, "t", time_from="b")
     assert one(owner, "SELECT snowflake_timestamp(id) = b FROM t")

@@ -169,3 +169,50 @@ def test_next_command_follows_a_table_that_is_renamed_during_a_copy(server, owne
     assert owner.execute("SELECT tbl::text, phase, next_command FROM snowflake_migrations"
                          ).fetchall() == [('s."it\'s {table} %s"', "done", None)]
     assert_clean(server, owner)
+
+
+@pytest.mark.parametrize("procedure, table", [("snowflake_migrate_online", "'{t}'"),
+                                              ("snowflake_migrate_finish", "'t'")])
+def test_a_stopped_finish_keeps_the_options_that_it_added(server, owner, procedure, table):
+    make_family(owner, rows=5)
+    run_phases(owner, "t", last="verify")
+    owner.execute("CREATE FUNCTION f() RETURNS bigint LANGUAGE sql AS 'SELECT id_new FROM t'")
+    interrupt(server, owner, "copy_wait", procedure=procedure,
+              arguments=f"{table}, activate => false, accept => '{{shadow_in_use}}'")
+    owner.execute(one(owner, "SELECT next_command FROM snowflake_migrations"))
+    assert phase_of(owner, "t") == "widened"
+    assert one(owner, "INSERT INTO t DEFAULT VALUES RETURNING id") == 6
+
+
+@pytest.mark.parametrize("started, table, options", [
+    ("accept => '{check_fails}'", "id serial PRIMARY KEY CHECK (id < 1000)", {}),
+    ("time_from => 'at', renumber => false, bad_time => 'clamp'",
+     "id uuid PRIMARY KEY DEFAULT gen_random_uuid(), at timestamptz", {"time_from": "at"})])
+def test_a_key_is_not_let_past_a_blocker_by_the_options_of_another(server, owner, started, table,
+                                                                   options):
+    make_family(owner, rows=5)
+    owner.execute(f"ALTER TABLE t ADD at timestamptz; CREATE TABLE b ({table});"
+                  "INSERT INTO b DEFAULT VALUES")
+    interrupt(server, owner, arguments="'{t}', " + started)
+    with fails("55000", "public.b"):
+        migrate_online(owner, "t", "b", **options)
+    assert phase_of(owner, "b") is None
+
+
+def test_a_key_is_activated_though_another_is_held_back(server, owner):
+    make_family(owner, rows=5)
+    owner.execute("CREATE TABLE b (id serial PRIMARY KEY)")
+    interrupt(server, owner, arguments="'{t}', activate => false")
+    migrate_online(owner, "t", "b")
+    assert (phase_of(owner, "t"), phase_of(owner, "b")) == ("widened", "done")
+
+
+def test_the_plan_and_the_call_agree_about_shadows_that_are_out_of_step(server, owner):
+    make_family(owner, "uuid", rows=5)
+    owner.execute("CREATE TABLE b (id serial PRIMARY KEY)")
+    run_phases(owner, "t", last="verify")
+    owner.execute("ALTER TABLE c DISABLE TRIGGER USER; ALTER TABLE c ENABLE TRIGGER USER")
+    for args in ["--dry-run"], []:
+        assert "does not always fire" in run_command(server, owner, "--all", *args, status=1)
+        assert "shadow_out_of_step" in run_command(server, owner, "--all", "--skip-blocked", *args)
+    assert methods(owner) == {"b": "copy"}

@@ -143,8 +143,9 @@ def test_resumes_after_each_kind_of_interruption(server, db, method):
         assert done < rows_done(db) < 40000
         done = rows_done(db)
     resumed_at = one(db, "SELECT txid_current()")
-    run_command(server, db, "t")
+    run_command(server, db, "t", *["--stop-before-finish"] * (method == "--method=shadow"))
     assert one(db, "SELECT xmin::text::bigint FROM t WHERE n = 1") < resumed_at
+    run_command(server, db, "t")
     assert_migrated(db, children=20000)
 
 

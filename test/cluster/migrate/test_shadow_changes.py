@@ -3,7 +3,6 @@
 import pytest
 
 from copy_helpers import assert_clean, assert_same_schema
-from harness import one
 from migration_helpers import checksum, dump_and_restore, fails, migrate, schema_dump
 from shadow_helpers import (assert_migrated, both_keys, columns, index_statements, make_family,
                             phase_of, problems, run_phase, run_phases, twin_database)

@@ -4,7 +4,7 @@ import pytest
 
 from copy_helpers import assert_clean, interrupt, paused_after
 from harness import one
-from migration_helpers import checksum, fails, schema_dump
+from migration_helpers import checksum, fails, new_role, schema_dump, superuser
 from shadow_helpers import (assert_migrated, both_keys, make_family, phase_of, run_phase,
                             run_phases)
 
@@ -132,3 +132,29 @@ def test_finish_with_nothing_left_to_change(owner):
     owner.execute("DROP TABLE late")
     run_phase(owner, "finish", "t")
     assert phase_of(owner, "t") == "done"
+
+
+def test_a_trigger_that_is_added_behind_the_migration_s_has_the_rows_verified_again(owner):
+    make_family(owner, "uuid", rows=5)
+    run_phases(owner, "t", last="verify")
+    owner.execute("""
+        CREATE FUNCTION f() RETURNS trigger LANGUAGE plpgsql AS
+            'BEGIN NEW.t_id := (SELECT id FROM t WHERE n = NEW.n); RETURN NEW; END';
+        CREATE TRIGGER zzz BEFORE INSERT ON c FOR EACH ROW EXECUTE FUNCTION f();
+        INSERT INTO c (n) VALUES (1)""")
+    with fails("55000", "missing or wrong in 1 rows"):
+        run_phase(owner, "finish", "t")
+    run_phases(owner, "t", first="backfill")
+    assert_migrated(owner, children=6)
+
+
+@pytest.mark.parametrize("then", ["finish", "abort"])
+def test_nothing_is_left_behind_when_the_tables_have_changed_hands(server, owner, then):
+    make_family(owner, "uuid", rows=5)
+    run_phases(owner, "t", last="verify")
+    heir = new_role(server)
+    with superuser(server, owner) as admin:
+        admin.execute(f"GRANT ALL ON SCHEMA public TO {heir};"
+                      f"ALTER TABLE t OWNER TO {heir}; ALTER TABLE c OWNER TO {heir}")
+        run_phase(admin, then, "t")
+    assert "_snowflake_" not in schema_dump(server, owner.info.dbname)

@@ -14,15 +14,21 @@ pytestmark = pytest.mark.slow
 OPTIONS = {"int": ["--method=shadow"], "uuid": ["--method=shadow", "--time-from=created_at"]}
 
 # A command whose tag or phase is in the table `stall` stops there, midway through its transaction.
+# ANALYZE fires no event trigger, but evaluates the index.
 STALL = """
     CREATE TABLE stall (at text);
-    CREATE FUNCTION stall() RETURNS event_trigger LANGUAGE plpgsql AS $$ BEGIN
+    CREATE FUNCTION stall_at(tag text) RETURNS text LANGUAGE plpgsql IMMUTABLE AS $$ BEGIN
         IF EXISTS (SELECT FROM public.stall
-                   WHERE at IN (tg_tag, (SELECT phase FROM public.snowflake_migrations))) THEN
+                   WHERE at IN (tag, (SELECT phase FROM public.snowflake_migrations))) THEN
             PERFORM pg_advisory_lock(1), pg_sleep(600);
         END IF;
+        RETURN tag;
     END $$;
-    CREATE EVENT TRIGGER stall ON ddl_command_end EXECUTE FUNCTION stall()"""
+    CREATE FUNCTION stall() RETURNS event_trigger LANGUAGE plpgsql AS
+        'BEGIN PERFORM public.stall_at(tg_tag); END';
+    CREATE EVENT TRIGGER stall ON ddl_command_end EXECUTE FUNCTION stall();
+    CREATE MATERIALIZED VIEW counted AS SELECT count(id)::text FROM parent;
+    CREATE INDEX ON counted (stall_at(count))"""
 
 
 def assert_done(conn, key):

@@ -1,5 +1,22 @@
 -- The public routines that serve both online methods, and the choice between those for each key.
 
+-- Whether resuming the copy migration of a key would give the call no option that it does not have.
+CREATE FUNCTION _snowflake.has_options_of(request _snowflake.request, s _snowflake.state) RETURNS boolean
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    resumed _snowflake.request;
+BEGIN
+    request.renumber := _snowflake.asks_to_renumber(request);
+    IF s.details->'options' IS DISTINCT FROM _snowflake.kept_options(request) THEN
+        RETURN false;
+    END IF;
+    resumed := _snowflake.with_pending_options(request, s.record->'pending');
+    RETURN _snowflake.job_options(_snowflake.empty_job(request))
+           @> _snowflake.job_options(_snowflake.empty_job(resumed))
+       AND coalesce(request.bad_time, 'error') = coalesce(resumed.bad_time, 'error');
+END
+$$;
+
 -- The call, cut into parts that run one after the other: each migration that is under way on a table that it asks
 -- for, and then the other keys, which are copied. So no key gets the method or the options of another. A copy
 -- migration with the call's own options takes the other keys in, since they may have to change together.
@@ -7,20 +24,17 @@ CREATE FUNCTION _snowflake.online_parts(request _snowflake.request) RETURNS _sno
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET jit = off AS $$
 DECLARE
     asked _snowflake.table_column[];
-    part _snowflake.request := request;
-    options jsonb;
+    part _snowflake.request;
     under_way record;
     parts _snowflake.request[];
     covered regclass[] := '{}'::regclass[];
 BEGIN
     PERFORM _snowflake.check_request(request);
     asked := _snowflake.requested_columns(request);
-    part.renumber := _snowflake.asks_to_renumber(request);
-    options := _snowflake.kept_options(part);
     FOR under_way IN
         SELECT s.method, array_agg(s.tbl) AS tables, array_agg(s.tbl) FILTER (WHERE is_asked) AS asked_tables,
-               bool_and(s.details->'options' = options) AND count(*) FILTER (WHERE s.method = 'copy') OVER () = 1
-                   AS takes_others
+               bool_and(_snowflake.has_options_of(request, s))
+               AND count(*) FILTER (WHERE s.method = 'copy') OVER () = 1 AS takes_others
         FROM _snowflake.state s, LATERAL (
             SELECT (s.tbl, s.key) IN (SELECT c.rel, c.col FROM unnest(asked) c)
                    OR request.key IS NULL AND s.tbl = ANY (request.tables)) named(is_asked)
@@ -98,6 +112,7 @@ BEGIN
             CALL _snowflake.copy_migrate(part, pace);
         ELSE
             state := _snowflake.shadow_of_part(part);
+            PERFORM _snowflake.shadow_keep_options(state);
             CALL _snowflake.shadow_backfill(state, _snowflake.pace_of('backfill', batch_size, pause, max_lag));
             CALL _snowflake.shadow_finish(state, pace);
         END IF;

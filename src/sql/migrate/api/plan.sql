@@ -43,12 +43,16 @@ $$;
 CREATE FUNCTION _snowflake.resumed_shadow_plan(state _snowflake.shadow_state) RETURNS _snowflake.part_plan
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
+    problems text[];
     plan _snowflake.part_plan;
 BEGIN
     IF _snowflake.shadow_is_preparing(state.phase) THEN
         state := _snowflake.shadow_with_members(state);
         plan.m := _snowflake.shadow_discover(state);
-        plan := _snowflake.assessed_plan(plan.m, _snowflake.shadow_finish_findings(state, plan.m));
+        problems := ARRAY(SELECT format('%s: %s', p.object, p.problem)
+                          FROM _snowflake.shadow_structure_problems(state) p);
+        plan := _snowflake.assessed_plan(plan.m, _snowflake.shadow_out_of_step(state.key, problems)
+                                                 || _snowflake.shadow_finish_findings(state, plan.m));
     END IF;
     plan.steps := _snowflake.shadow_resume_step(state)
                || CASE WHEN plan.steps IS NOT NULL THEN _snowflake.shadow_finish_steps(state, plan.m) END;

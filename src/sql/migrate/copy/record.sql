@@ -32,6 +32,19 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET standard_conformin
         WHERE r.is_new)
 $$;
 
+-- A request with the options that a later call may change, where it leaves them out.
+CREATE FUNCTION _snowflake.with_pending_options(request _snowflake.request, pending jsonb) RETURNS _snowflake.request
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    request.bad_time := coalesce(request.bad_time, pending->>'bad_time');
+    request.accept := request.accept || ARRAY(SELECT jsonb_array_elements_text(pending->'accept'));
+    request.lock_timeout := coalesce(request.lock_timeout, pending->>'lock_timeout');
+    request.retries := coalesce(request.retries, (pending->>'retries')::int);
+    request.activate := request.activate AND (pending->>'activate')::boolean IS NOT FALSE;
+    RETURN request;
+END
+$$;
+
 -- A request with the options that its migration started with.
 CREATE FUNCTION _snowflake.resumed_request(request _snowflake.request, keys _snowflake.table_column[], started jsonb)
 RETURNS _snowflake.request LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
@@ -48,12 +61,7 @@ BEGIN
     END IF;
     request := jsonb_populate_record(request, _snowflake.kept_options(jsonb_populate_record(request, started)));
     request.also := _snowflake.pending_references(keys) || request.also;
-    request.bad_time := coalesce(request.bad_time, pending->>'bad_time');
-    request.accept := request.accept || ARRAY(SELECT jsonb_array_elements_text(pending->'accept'));
-    request.lock_timeout := coalesce(request.lock_timeout, pending->>'lock_timeout');
-    request.retries := coalesce(request.retries, (pending->>'retries')::int);
-    request.activate := request.activate AND (pending->>'activate')::boolean IS NOT FALSE;
-    RETURN request;
+    RETURN _snowflake.with_pending_options(request, pending);
 END
 $$;
 

@@ -6,7 +6,8 @@
 CREATE FUNCTION _snowflake.finding_codes() RETURNS TABLE (code text, kind text, place int)
 LANGUAGE sql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
     SELECT unnest(codes::text[]), kind, place FROM (VALUES
-        ('acceptable', 0, '{check_fails, write_overflows, cast_overflows, trigger_assigns_key, trigger_fails}'),
+        ('acceptable', 0, '{check_fails, write_overflows, cast_overflows, trigger_assigns_key, trigger_fails,
+                            shadow_in_use}'),
         -- The key, its columns, their rows, its dependants, privileges, undo and the online methods.
         ('blocker', 0, '{no_key, key_type, not_a_widening, inherited_key, key_is_reference, other_layout, layout,
                          generator, sequence_in_use, no_time_zone, old_column_exists, under_way, not_widened,
@@ -21,7 +22,8 @@ LANGUAGE sql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
         ('blocker', 0, '{other_owner, other_grantor, schema_privilege, extension_member}'),
         ('blocker', 0, '{no_old_key, old_column_in_use}'),
         ('blocker', 0, '{cannot_copy, shadow_several_keys, shadow_late_reference, shadow_name, shadow_owner,
-                         shadow_index_literal, shadow_privilege, shadow_replica_rule, shadow_replica_identity}'),
+                         shadow_index_literal, shadow_privilege, shadow_replica_rule, shadow_replica_identity,
+                         shadow_out_of_step}'),
         ('warning', 0, '{skipped, nothing_to_do, no_record, negative_keys, condition_unmet, shadow_cached_plans,
                          shadow_subscribers, shadow_row_function, hidden_replica_lag}'),
         ('warning', 1, '{statement_breaks, narrow_variable, narrow_column, narrow_cast, lastval, sequence_named,

@@ -226,6 +226,9 @@ BEGIN
     PERFORM _snowflake.claim(ARRAY[(state.key).tbl], true);
     PERFORM _snowflake.shadow_lock_to_read(state);
     COMMIT;  -- inside a transaction block, fails before any work is done
+    IF pg_catalog.textne(state.phase, 'backfill') AND _snowflake.shadow_is_overtaken(state.details) THEN
+        PERFORM _snowflake.shadow_advance(state.key, state.phase, '{"cursors": {}}');  -- for a new pass
+    END IF;
     PERFORM _snowflake.shadow_fill_map(state);
     COMMIT;
     awaited := _snowflake.shadow_older_transactions(state);

@@ -25,7 +25,7 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
 $$;
 
 -- The migration that finish runs. Its dependants are those of the members and of their shadows, without this
--- method's own triggers and indexes.
+-- method's own triggers and indexes. A twin that a user's partitioned index has adopted is the user's.
 CREATE FUNCTION _snowflake.shadow_discover(state _snowflake.shadow_state, with_sql boolean DEFAULT true)
 RETURNS _snowflake.migration LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -49,6 +49,7 @@ BEGIN
             ON (users.classid, users.objid) = (o.classid, o.objid),
         pg_identify_object_as_address(o.classid, o.objid, 0) address
         WHERE NOT _snowflake.is_our_name(address.object_names[cardinality(address.object_names)])
+           OR o.kind = 'index' AND (SELECT c.relispartition FROM pg_class c WHERE c.oid = o.objid)
         ORDER BY o.position
     LOOP
         d := next.o;

@@ -76,6 +76,7 @@ LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET jit = off AS $$
 DECLARE
     k _snowflake.key := state.key;
     present _snowflake.state := (SELECT s FROM _snowflake.state s WHERE (s.tbl, s.key) = (k.tbl, k.col));
+    problems text[];
     m _snowflake.migration;
 BEGIN
     plan.m.job := state.job;
@@ -92,8 +93,13 @@ BEGIN
     state.details := _snowflake.shadow_moved_details(present.details);
     run := _snowflake.copy_secure(_snowflake.shadow_discover(_snowflake.shadow_with_members(state), false), run);
     state := _snowflake.shadow_with_members(state);
-    PERFORM _snowflake.shadow_refuse(k.tbl, ARRAY(
-        SELECT format('%s: %s', p.object, p.problem) FROM _snowflake.shadow_problems(state) p));
+    problems := ARRAY(SELECT format('%s: %s', p.object, p.problem) FROM _snowflake.shadow_problems(state) p);
+    IF (state.job).skip_blocked AND cardinality(problems) > 0 THEN
+        PERFORM _snowflake.print_warnings(ARRAY(
+            SELECT f FROM _snowflake.skipped_key_warnings(state.job, _snowflake.shadow_out_of_step(k, problems)) f));
+        RETURN;
+    END IF;
+    PERFORM _snowflake.shadow_refuse(k.tbl, problems);
     m := _snowflake.shadow_discover(state);
     IF EXISTS (SELECT FROM _snowflake.finished_keys(m.job, m.family)) THEN  -- the only column to change has gone
         PERFORM _snowflake.shadow_abort(state);
@@ -120,6 +126,7 @@ BEGIN
     END IF;
     PERFORM _snowflake.shadow_refuse((state.key).tbl, ARRAY(
         SELECT format('%s: %s', p.object, p.problem) FROM _snowflake.shadow_index_problems(state) p));
+    PERFORM _snowflake.shadow_keep_options(state);
     RETURN state;
 END
 $$;

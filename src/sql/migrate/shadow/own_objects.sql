@@ -41,12 +41,27 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     FROM _snowflake.shadow_triggers(details) t
 $$;
 
--- The record is its owner's to edit, so a name in it never claims another role's object.
+-- Whether a trigger that has been added since start can change a row after its shadows have been set.
+CREATE FUNCTION _snowflake.shadow_is_overtaken(details jsonb) RETURNS boolean
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT EXISTS (SELECT FROM _snowflake.shadow_triggers(details) sync JOIN pg_trigger t ON t.tgrelid = sync.rel
+                   WHERE t.tgtype & 3 = 3 AND t.tgname > sync.name)  -- BEFORE, and FOR EACH ROW
+$$;
+
+-- The record is its owner's to edit, so a name in it claims only that role's objects, and those of the former owner
+-- whose function the table's trigger still runs.
+CREATE FUNCTION _snowflake.shadow_may_claim(tbl regclass, details jsonb, owner oid) RETURNS boolean
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT _snowflake.owner_has_rights_of(tbl, owner) OR pg_has_role(owner, 'USAGE') AND EXISTS (
+        SELECT FROM _snowflake.shadow_triggers(details) t JOIN pg_proc p ON p.oid = t.routine
+        WHERE t.rel = tbl AND p.proowner = owner)
+$$;
+
 CREATE FUNCTION _snowflake.shadow_own_tables(tbl regclass, details jsonb) RETURNS regclass[]
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     SELECT ARRAY(SELECT own FROM unnest('{map,ready}'::text[]) purpose,
                                  to_regclass(_snowflake.shadow_object(details, purpose)) own
-                 WHERE _snowflake.owner_has_rights_of(tbl, _snowflake.owner_of(own)))
+                 WHERE _snowflake.shadow_may_claim(tbl, details, _snowflake.owner_of(own)))
 $$;
 
 -- The shadows. A trigger's condition names those of its table, which finds them after a rename; the record's names
@@ -92,10 +107,10 @@ BEGIN
         || ARRAY(SELECT 'DROP FUNCTION ' || p.oid::regprocedure::text
                  FROM pg_proc p JOIN pg_namespace n ON n.oid = p.pronamespace
                  WHERE n.nspname = home AND CASE WHEN starts_with(p.proname, prefix)
-                     THEN p.oid = ANY (in_use) OR _snowflake.owner_has_rights_of(tbl, p.proowner) END)
+                     THEN p.oid = ANY (in_use) OR _snowflake.shadow_may_claim(tbl, details, p.proowner) END)
         || ARRAY(SELECT k.drop_sql FROM _snowflake.stored_foreign_keys(rels) k)
         || ARRAY(SELECT 'DROP INDEX ' || c.oid::regclass::text FROM pg_index i JOIN pg_class c ON c.oid = i.indexrelid
-                 WHERE i.indrelid = ANY (rels::oid[]) AND _snowflake.is_our_name(c.relname));
+                 WHERE i.indrelid = ANY (rels::oid[]) AND _snowflake.is_our_name(c.relname) AND NOT c.relispartition);
 END
 $$;
 

@@ -88,14 +88,12 @@ BEGIN
 END
 $$;
 
-CREATE FUNCTION _snowflake.shadow_start_again(state _snowflake.shadow_state) RETURNS void
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
-BEGIN
-    PERFORM _snowflake.put_records(ARRAY[
+-- Records the options that a later call has added, for the call that resumes it in turn.
+CREATE FUNCTION _snowflake.shadow_keep_options(state _snowflake.shadow_state) RETURNS void
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT _snowflake.put_records(ARRAY[
         jsonb_set(r, '{pending}', (r->'pending') || _snowflake.job_options(state.job))])
-    FROM _snowflake.record_of((state.key).tbl, (state.key).col) r WHERE r ? 'pending';
-    RAISE NOTICE 'the migration of % is already started, and is in phase %', (state.key).tbl, state.phase;
-END
+    FROM _snowflake.record_of((state.key).tbl, (state.key).col) r WHERE r ? 'pending'
 $$;
 
 CREATE FUNCTION _snowflake.shadow_awaits_activation(state _snowflake.shadow_state) RETURNS boolean
@@ -128,7 +126,8 @@ BEGIN
     PERFORM _snowflake.claim(request.tables, false);
     state := _snowflake.shadow_find(request.tables[1], NULL);
     IF state.phase NOT IN ('widened', 'done') THEN
-        PERFORM _snowflake.shadow_start_again(_snowflake.shadow_resumed(state, request));
+        PERFORM _snowflake.shadow_keep_options(_snowflake.shadow_resumed(state, request));
+        RAISE NOTICE 'the migration of % is already started, and is in phase %', (state.key).tbl, state.phase;
         RETURN;
     END IF;
     state := _snowflake.shadow_new_state(_snowflake.job_of(request));

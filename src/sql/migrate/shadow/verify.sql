@@ -1,6 +1,6 @@
 -- Shows that each shadow holds the value that finish will give its row.
 
--- What the catalog and the record show to be wrong.
+-- What the catalog shows to be wrong.
 CREATE FUNCTION _snowflake.shadow_structure_problems(state _snowflake.shadow_state)
 RETURNS TABLE (object text, problem text) LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -18,8 +18,6 @@ BEGIN
     FROM _snowflake.shadow_tables(state.shadowed) t
     LEFT JOIN _snowflake.shadow_triggers(state.details) sync USING (rel)
     WHERE sync.is_always IS NOT TRUE;
-    RETURN QUERY
-    SELECT k.tbl::text, 'the backfill is not complete; run snowflake_migrate_backfill()' WHERE state.phase = 'backfill';
 END
 $$;
 
@@ -45,7 +43,11 @@ LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     stamp text := _snowflake.shadow_stamp(state.details);
 BEGIN
-    RETURN QUERY SELECT * FROM _snowflake.shadow_structure_problems(state);
+    RETURN QUERY
+    SELECT * FROM _snowflake.shadow_structure_problems(state)
+    UNION ALL
+    SELECT (state.key).tbl::text, 'the backfill is not complete; run snowflake_migrate_backfill()'
+    WHERE state.phase = 'backfill';
     IF FOUND THEN
         RETURN;
     END IF;
@@ -58,16 +60,25 @@ BEGIN
 END
 $$;
 
--- The same, but it reads no row if they were right under the same triggers before.
+-- As shadow_check_rows(), but it reads no row if they were right under the same triggers before.
 CREATE FUNCTION _snowflake.shadow_problems(state _snowflake.shadow_state) RETURNS TABLE (object text, problem text)
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    IF state.details->>'verified' = _snowflake.shadow_stamp(state.details) THEN
+    IF state.phase <> 'backfill' AND state.details->>'verified' = _snowflake.shadow_stamp(state.details)
+       AND NOT _snowflake.shadow_is_overtaken(state.details)
+    THEN
         RETURN QUERY SELECT * FROM _snowflake.shadow_structure_problems(state);
     ELSE
         RETURN QUERY SELECT * FROM _snowflake.shadow_check_rows(state);
     END IF;
 END
+$$;
+
+-- problems are lines of "object: problem".
+CREATE FUNCTION _snowflake.shadow_out_of_step(k _snowflake.key, problems text[]) RETURNS _snowflake.finding[]
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT ARRAY(SELECT ROW('blocker', 'shadow_out_of_step', _snowflake.column_name(k.tbl, k.col), problem, NULL,
+                            ARRAY[k.number])::_snowflake.finding FROM unnest(problems) problem)
 $$;
 
 -- A query for a member's values that never had a parent, and so have been given an ID that means nothing. The map
@@ -92,6 +103,8 @@ RETURNS _snowflake.finding[] LANGUAGE sql SET search_path = pg_catalog, pg_temp 
         SELECT f FROM _snowflake.copy_findings(m) f
         UNION ALL
         SELECT f FROM _snowflake.shadow_late_blockers(state) f
+        UNION ALL
+        SELECT f FROM _snowflake.shadow_stranded_blockers(state) f
         UNION ALL
         SELECT orphans FROM unnest(state.shadowed) f, _snowflake.row_finding(
             'blocker', 'orphans', _snowflake.column_name(f.rel, f.col), ARRAY[f.key_number],

@@ -24,6 +24,6 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     LATERAL (SELECT k.change = 'renumber' OR (m.job).activate AND NOT k.generates AND f.is_root AND (
                  f.is_key OR f.is_array
                  OR NOT _snowflake.check_refuses(x.oid, f.attnum, 'int8'::regtype, '99'))) c(is_certain)
-    WHERE refused IS NOT NULL AND k.change <> 'restore'
+    WHERE refused IS NOT NULL AND k.change <> 'restore' AND NOT _snowflake.is_our_name(x.conname)
     GROUP BY x.oid, x.conname, f.rel, is_certain ORDER BY 3
 $$;

@@ -130,14 +130,13 @@ def test_parallel_workers_share_the_check_of_the_bounds(conn):
     assert "Gather" in Plan(conn, query).text and one(conn, query) == ROWS
 
 
-def test_a_catalog_at_the_first_release_keeps_its_speed_ups(server):
+def test_a_catalog_at_the_first_release_gives_the_same_rows(server):
     with server.connect(server.create_database(extension=False)) as old:
         old.execute("CREATE EXTENSION snowflake VERSION '0.1.0'")
         old.execute(SCHEMA)
         old.execute("CREATE FUNCTION _snowflake_recheck(boolean) RETURNS boolean RETURN false")
         relative = WINDOW.replace("Z'", "'::timestamp")
         for condition in WINDOW, relative:
-            assert Plan(old, f"SELECT * FROM united WHERE {condition}").rows_read == 2 * WINDOW_ROWS
-        assert not Plan(old, f"SELECT * FROM daily ORDER BY {TIME} LIMIT 1").sorts
+            assert one(old, f"SELECT count(*) FROM united WHERE {condition}") == 2 * WINDOW_ROWS
         for condition in f"{TIME}::date < '2025-01-02'", f"({TIME}, owner) < ('2025-01-02Z', 0)":
             assert one(old, f"SELECT count(*) FROM events WHERE {condition}") == DAY

@@ -14,7 +14,7 @@ BEGIN
     state.details := jsonb_build_object(
         'home', (SELECT n.nspname FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
                  WHERE c.oid = (state.key).tbl),
-        'prefix', stem || '_', 'trigger', stem,
+        'prefix', stem || '_', 'trigger', stem, 'grants', _snowflake.shadow_grants(state.shadowed),
         'columns', (SELECT coalesce(jsonb_object_agg(t.rel::text, t.columns), '{}')
                     FROM _snowflake.shadow_tables(state.shadowed) t));
     state.key.map := _snowflake.shadow_object(state.details, 'map');

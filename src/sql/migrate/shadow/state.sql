@@ -4,6 +4,7 @@
 --   details.prefix    the start of the names of its functions and tables, and details.home their schema
 --   details.trigger   the end of its triggers' names
 --   details.columns   {table: [column, ...]}, for those that got shadows
+--   details.grants    the column grants that start copied to the shadows
 --   details.cursors   {table: how far the backfill has come}
 --   details.verified  the triggers' stamp when verification last held
 --   details.sources   the tables that finish has begun to copy

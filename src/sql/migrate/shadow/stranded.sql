@@ -22,17 +22,29 @@ SET standard_conforming_strings = on AS $$
     GROUP BY r.oid
 $$;
 
--- Start gave each shadow its column's grants. So one that only the shadow has was either made on it, or has been
--- revoked from the column since, and only the user knows which.
-CREATE FUNCTION _snowflake.shadow_stranded_grants(shadowed _snowflake.member[])
+CREATE FUNCTION _snowflake.grantee_name(grantee oid) RETURNS name
+LANGUAGE sql STABLE RETURN CASE grantee WHEN 0::oid THEN 'public'::name ELSE pg_get_userbyid(grantee) END;
+
+-- The members' own column grants, each as [column, role, privilege]. Start gives them to the shadows too.
+CREATE FUNCTION _snowflake.shadow_grants(shadowed _snowflake.member[]) RETURNS jsonb
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT coalesce(jsonb_agg(DISTINCT jsonb_build_array(f.col, role, g.privilege_type)), '[]')
+    FROM unnest(shadowed) f JOIN pg_attribute a ON (a.attrelid, a.attnum) = (f.rel, f.attnum), aclexplode(a.attacl) g,
+         _snowflake.grantee_name(g.grantee) role
+$$;
+
+-- Grants that have been made on a shadow alone. One of `from_start` that the column has lost since was revoked, and
+-- goes with the shadow. So do all, if a release that recorded none started the migration.
+CREATE FUNCTION _snowflake.shadow_stranded_grants(shadowed _snowflake.member[], from_start jsonb)
 RETURNS TABLE (object text, detail text, sql text) LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     SELECT _snowflake.column_name(f.rel, a.attname),
-           format('%s has the %s privilege on it, but not on %I, which takes its place; grant it there too, or '
-                  'revoke it here', _snowflake.role_sql(g.grantee), g.privilege_type, f.col), NULL
+           format('%I has the %s privilege on it, but not on %I, which takes its place; grant it there too, or '
+                  'revoke it here', role, g.privilege_type, f.col), NULL
     FROM unnest(shadowed) f
-    JOIN pg_attribute a ON (a.attrelid, a.attname) = (f.rel, _snowflake.shadow_column(f.col)), aclexplode(a.attacl) g
-    WHERE NOT has_column_privilege(CASE g.grantee WHEN 0 THEN 'public' ELSE pg_get_userbyid(g.grantee) END,
-                                   f.rel, f.attnum, g.privilege_type)
+    JOIN pg_attribute a ON (a.attrelid, a.attname) = (f.rel, _snowflake.shadow_column(f.col)), aclexplode(a.attacl) g,
+    _snowflake.grantee_name(g.grantee) role
+    WHERE NOT has_column_privilege(role, f.rel, f.attnum, g.privilege_type)
+      AND NOT from_start @> jsonb_build_array(jsonb_build_array(f.col, role, g.privilege_type))
 $$;
 
 -- Columns outside the family that have a foreign key to a shadow, and are too narrow for an ID.
@@ -54,7 +66,7 @@ CREATE FUNCTION _snowflake.shadow_stranded_blockers(state _snowflake.shadow_stat
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     SELECT 'blocker', 'shadow_in_use', object, detail, sql, ARRAY[(state.key).number]
     FROM (SELECT * FROM _snowflake.shadow_stranded_routines(state.shadowed)
-          UNION SELECT * FROM _snowflake.shadow_stranded_grants(state.shadowed)
+          UNION SELECT * FROM _snowflake.shadow_stranded_grants(state.shadowed, state.details->'grants')
           UNION SELECT * FROM _snowflake.shadow_stranded_references(state.shadowed, state.family)) stranded
     ORDER BY object, detail
 $$;

@@ -117,7 +117,8 @@ CONSTRAINTS = """
     SELECT conrelid::regclass::text, conname, pg_get_constraintdef(oid) FROM pg_constraint
     WHERE conrelid > 16384 AND contype <> 'n' AND (conparentid = 0 OR confrelid NOT IN (
         SELECT oid FROM pg_class WHERE relispartition)) ORDER BY 1, 2"""
-NOT_NULLS = "SELECT conrelid, conname FROM pg_constraint WHERE contype = 'n'"  # from PostgreSQL 18
+# From PostgreSQL 18.
+NOT_NULLS = "SELECT conrelid::regclass::text, conname FROM pg_constraint WHERE contype = 'n'"
 KEYS = {"int": "$1", "uuid": "md5($1::text)::uuid"}
 
 
@@ -135,10 +136,9 @@ def test_same_result_as_one_call(server, schema, key):
         run_phase(conn, "abort", "t")
         assert schema_dump(server, conn.info.dbname) == before
 
-        not_nulls = set(conn.execute(NOT_NULLS))
         run_phases(conn, "t")
         migrate(twin, "t")
-        assert not_nulls <= set(conn.execute(NOT_NULLS))
+        assert set(twin.execute(NOT_NULLS)) == set(conn.execute(NOT_NULLS))
         assert phase_of(conn, "t") == "done"
         assert checksum(conn, "TABLE joined") == rows
         assert conn.execute(CONSTRAINTS).fetchall() == twin.execute(CONSTRAINTS).fetchall()

@@ -14,7 +14,7 @@ from psycopg import sql
 from harness import one
 
 FIXTURES = Path(__file__).parent / "fixtures"
-PlanRow = namedtuple("PlanRow", "step severity object detail sql")
+PlanRow = namedtuple("PlanRow", "step severity object detail sql code")
 CodedRow = namedtuple("CodedRow", "step severity code object detail sql")
 
 _role_numbers = itertools.count(1)

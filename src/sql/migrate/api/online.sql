@@ -96,12 +96,12 @@ CREATE PROCEDURE @extschema@.snowflake_migrate_online(
     lock_timeout text DEFAULT NULL, retries int DEFAULT NULL, activate boolean DEFAULT true,
     renumber boolean DEFAULT NULL, skip_blocked boolean DEFAULT false, accept text[] DEFAULT NULL,
     batch_size int DEFAULT NULL, pause interval DEFAULT NULL, max_lag interval DEFAULT NULL,
-    method text DEFAULT 'auto')
+    method text DEFAULT 'auto', exclude text[] DEFAULT NULL)
 LANGUAGE plpgsql AS $$
 DECLARE
     request _snowflake.request := _snowflake.request_of(
         coalesce(method, 'auto'), tables, schemas, key, also, time_from, time_zone, bad_time, keep_old_as, layout,
-        worker, lock_timeout, retries, activate, renumber, skip_blocked, accept);
+        worker, lock_timeout, retries, activate, renumber, skip_blocked, accept, exclude);
     pace _snowflake.pace := _snowflake.pace_of('copy', batch_size, pause, max_lag);
     part _snowflake.request;
     state _snowflake.shadow_state;

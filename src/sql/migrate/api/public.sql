@@ -9,13 +9,13 @@ CREATE FUNCTION @extschema@.snowflake_migration_plan(
     time_zone text DEFAULT NULL, bad_time text DEFAULT 'error', keep_old_as name DEFAULT NULL,
     layout @extschema@.snowflake_layout DEFAULT NULL, worker int DEFAULT NULL, lock_timeout text DEFAULT NULL,
     retries int DEFAULT NULL, activate boolean DEFAULT true, online boolean DEFAULT false,
-    accept text[] DEFAULT NULL, renumber boolean DEFAULT NULL)
-RETURNS TABLE (step int, severity text, object text, detail text, sql text)
+    accept text[] DEFAULT NULL, renumber boolean DEFAULT NULL, exclude text[] DEFAULT NULL)
+RETURNS TABLE (step int, severity text, object text, detail text, sql text, code text)
 LANGUAGE sql SET jit = off AS $$
-    SELECT p.step, p.severity, p.object, p.detail, p.sql
+    SELECT p.step, p.severity, p.object, p.detail, p.sql, p.code
     FROM _snowflake.plan(_snowflake.request_of(
         CASE WHEN online THEN 'shadow' ELSE 'one-call' END, ARRAY[tbl], NULL, key, also, time_from, time_zone,
-        bad_time, keep_old_as, layout, worker, lock_timeout, retries, activate, renumber, false, accept)) p
+        bad_time, keep_old_as, layout, worker, lock_timeout, retries, activate, renumber, false, accept, exclude)) p
     WHERE pg_catalog.textne(p.code, 'totals')
 $$;
 COMMENT ON FUNCTION @extschema@.snowflake_migration_plan IS
@@ -27,12 +27,12 @@ CREATE FUNCTION @extschema@.snowflake_migration_plan_all(
     keep_old_as name DEFAULT NULL, layout @extschema@.snowflake_layout DEFAULT NULL, worker int DEFAULT NULL,
     lock_timeout text DEFAULT NULL, retries int DEFAULT NULL, activate boolean DEFAULT true,
     renumber boolean DEFAULT NULL, skip_blocked boolean DEFAULT false, accept text[] DEFAULT NULL,
-    method text DEFAULT 'one-call')
+    method text DEFAULT 'one-call', exclude text[] DEFAULT NULL)
 RETURNS TABLE (step int, severity text, code text, object text, detail text, sql text)
 LANGUAGE sql SET jit = off AS $$
     SELECT * FROM _snowflake.plan(_snowflake.request_of(
         coalesce(method, 'one-call'), tables, schemas, key, also, time_from, time_zone, bad_time, keep_old_as, layout,
-        worker, lock_timeout, retries, activate, renumber, skip_blocked, accept))
+        worker, lock_timeout, retries, activate, renumber, skip_blocked, accept, exclude))
 $$;
 COMMENT ON FUNCTION @extschema@.snowflake_migration_plan_all IS
     'The blockers, warnings, steps and totals of migrating many keys at once; changes nothing';
@@ -41,11 +41,12 @@ CREATE PROCEDURE @extschema@.snowflake_migrate(
     tbl regclass, key name DEFAULT NULL, also text[] DEFAULT NULL, time_from name DEFAULT NULL,
     time_zone text DEFAULT NULL, bad_time text DEFAULT 'error', keep_old_as name DEFAULT NULL,
     layout @extschema@.snowflake_layout DEFAULT NULL, worker int DEFAULT NULL, lock_timeout text DEFAULT NULL,
-    retries int DEFAULT NULL, activate boolean DEFAULT true, accept text[] DEFAULT NULL, renumber boolean DEFAULT NULL)
+    retries int DEFAULT NULL, activate boolean DEFAULT true, accept text[] DEFAULT NULL, renumber boolean DEFAULT NULL,
+    exclude text[] DEFAULT NULL)
 LANGUAGE sql SET jit = off AS $$
     SELECT _snowflake.migrate(_snowflake.request_of(
         'one-call', ARRAY[tbl], NULL, key, also, time_from, time_zone, bad_time, keep_old_as, layout, worker,
-        lock_timeout, retries, activate, renumber, false, accept))
+        lock_timeout, retries, activate, renumber, false, accept, exclude))
 $$;
 COMMENT ON PROCEDURE @extschema@.snowflake_migrate IS
     'Migrates a key, and all that refers to it, to snowflake IDs in one transaction';
@@ -55,34 +56,26 @@ CREATE PROCEDURE @extschema@.snowflake_migrate_all(
     time_from name DEFAULT NULL, time_zone text DEFAULT NULL, bad_time text DEFAULT 'error',
     keep_old_as name DEFAULT NULL, layout @extschema@.snowflake_layout DEFAULT NULL, worker int DEFAULT NULL,
     lock_timeout text DEFAULT NULL, retries int DEFAULT NULL, activate boolean DEFAULT true,
-    renumber boolean DEFAULT NULL, skip_blocked boolean DEFAULT false, accept text[] DEFAULT NULL)
+    renumber boolean DEFAULT NULL, skip_blocked boolean DEFAULT false, accept text[] DEFAULT NULL,
+    exclude text[] DEFAULT NULL)
 LANGUAGE sql SET jit = off AS $$
     SELECT _snowflake.migrate(_snowflake.request_of(
         'one-call', tables, schemas, key, also, time_from, time_zone, bad_time, keep_old_as, layout, worker,
-        lock_timeout, retries, activate, renumber, skip_blocked, accept))
+        lock_timeout, retries, activate, renumber, skip_blocked, accept, exclude))
 $$;
 COMMENT ON PROCEDURE @extschema@.snowflake_migrate_all IS
     'Migrates many keys to snowflake IDs in one transaction, rewriting each table once';
 
 CREATE PROCEDURE @extschema@.snowflake_migrate_activate(
     tbl regclass, key name DEFAULT NULL, lock_timeout text DEFAULT NULL, retries int DEFAULT NULL,
-    layout @extschema@.snowflake_layout DEFAULT NULL, accept text[] DEFAULT NULL)
+    layout @extschema@.snowflake_layout DEFAULT NULL, accept text[] DEFAULT NULL, exclude text[] DEFAULT NULL)
 LANGUAGE sql SET jit = off AS $$
     SELECT _snowflake.activate_widened(_snowflake.request_of(
         'one-call', ARRAY[tbl], key => coalesce(key, _snowflake.widened_key(tbl)), layout => layout,
-        lock_timeout => lock_timeout, retries => retries, accept => accept))
+        lock_timeout => lock_timeout, retries => retries, accept => accept, exclude => exclude))
 $$;
 COMMENT ON PROCEDURE @extschema@.snowflake_migrate_activate IS
     'Makes the generator the default of a key that has been widened';
-
-CREATE PROCEDURE @extschema@.snowflake_migrate_undo(
-    tbl regclass, key name DEFAULT NULL, lock_timeout text DEFAULT NULL, retries int DEFAULT NULL)
-LANGUAGE sql SET jit = off AS $$
-    SELECT _snowflake.undo(_snowflake.request_of(
-        'one-call', ARRAY[tbl], key => key, lock_timeout => lock_timeout, retries => retries))
-$$;
-COMMENT ON PROCEDURE @extschema@.snowflake_migrate_undo IS
-    'Goes back after a migration: to the old default, and to the old keys if they were renumbered';
 
 CREATE FUNCTION @extschema@.snowflake_survey(schemas name[] DEFAULT NULL)
 RETURNS TABLE (tbl regclass, key name, key_type text, source text, used float8, family_tables int,
@@ -98,12 +91,13 @@ CREATE FUNCTION @extschema@.snowflake_migration_script(
     time_from name DEFAULT NULL, time_zone text DEFAULT NULL, bad_time text DEFAULT 'error',
     keep_old_as name DEFAULT NULL, layout @extschema@.snowflake_layout DEFAULT NULL, worker int DEFAULT NULL,
     lock_timeout text DEFAULT NULL, retries int DEFAULT NULL, activate boolean DEFAULT true,
-    renumber boolean DEFAULT NULL, skip_blocked boolean DEFAULT false, accept text[] DEFAULT NULL)
+    renumber boolean DEFAULT NULL, skip_blocked boolean DEFAULT false, accept text[] DEFAULT NULL,
+    exclude text[] DEFAULT NULL)
 RETURNS text
 LANGUAGE sql SET jit = off AS $$
     SELECT _snowflake.script(_snowflake.request_of(
         'one-call', tables, schemas, key, also, time_from, time_zone, bad_time, keep_old_as, layout, worker,
-        lock_timeout, retries, activate, renumber, skip_blocked, accept))
+        lock_timeout, retries, activate, renumber, skip_blocked, accept, exclude))
 $$;
 COMMENT ON FUNCTION @extschema@.snowflake_migration_script IS
     'A script that widens integer keys in a database with this schema and the portable edition; changes nothing';

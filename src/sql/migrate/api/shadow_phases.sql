@@ -5,11 +5,12 @@ CREATE PROCEDURE @extschema@.snowflake_migrate_start(
     tbl regclass, key name DEFAULT NULL, also text[] DEFAULT NULL, time_from name DEFAULT NULL,
     time_zone text DEFAULT NULL, bad_time text DEFAULT NULL, keep_old_as name DEFAULT NULL,
     layout @extschema@.snowflake_layout DEFAULT NULL, worker int DEFAULT NULL, lock_timeout text DEFAULT NULL,
-    retries int DEFAULT NULL, activate boolean DEFAULT true, accept text[] DEFAULT NULL, renumber boolean DEFAULT NULL)
+    retries int DEFAULT NULL, activate boolean DEFAULT true, accept text[] DEFAULT NULL, renumber boolean DEFAULT NULL,
+    exclude text[] DEFAULT NULL)
 LANGUAGE sql SET jit = off AS $$
     SELECT _snowflake.shadow_start(_snowflake.request_of(
         'shadow', ARRAY[tbl], NULL, key, also, time_from, time_zone, bad_time, keep_old_as, layout, worker,
-        lock_timeout, retries, activate, renumber, false, accept))
+        lock_timeout, retries, activate, renumber, false, accept, exclude))
 $$;
 COMMENT ON PROCEDURE @extschema@.snowflake_migrate_start IS
     'Starts an online migration: adds shadow columns, and triggers that keep them in step';

@@ -65,6 +65,8 @@ BEGIN
     RETURN QUERY SELECT * FROM _snowflake.dependant_blockers(known);
     RETURN QUERY SELECT * FROM unnest(in_code);
     RETURN QUERY SELECT * FROM _snowflake.check_findings(known);
+    RETURN QUERY SELECT * FROM _snowflake.partition_findings(known);
+    RETURN QUERY SELECT * FROM _snowflake.replication_findings(known);
 END
 $$;
 
@@ -72,10 +74,8 @@ $$;
 CREATE FUNCTION _snowflake.warnings(m _snowflake.migration, uses _snowflake.key_use[], in_code _snowflake.finding[])
 RETURNS SETOF _snowflake.finding LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    RETURN QUERY SELECT * FROM _snowflake.replication_warnings(m);
     RETURN QUERY SELECT * FROM _snowflake.reference_warnings(m, uses);
-    RETURN QUERY SELECT * FROM _snowflake.argument_warnings(m, in_code);
-    RETURN QUERY SELECT * FROM _snowflake.caller_warnings(uses, in_code);
+    RETURN QUERY SELECT * FROM _snowflake.code_warnings(m, uses, in_code);
     RETURN QUERY SELECT * FROM _snowflake.sequence_warnings(m.job);
     RETURN QUERY SELECT * FROM _snowflake.key_warnings(m.job);
     RETURN QUERY SELECT * FROM _snowflake.worker_warnings(m.job);

@@ -7,11 +7,12 @@ CREATE FUNCTION _snowflake.finding_codes() RETURNS TABLE (code text, kind text, 
 LANGUAGE sql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
     SELECT unnest(codes::text[]), kind, place FROM (VALUES
         ('acceptable', 0, '{check_fails, write_overflows, cast_overflows, trigger_assigns_key, trigger_fails,
-                            shadow_in_use}'),
+                            shadow_in_use, unsafe_use, key_constant, own_default, narrow_model, embedded_key,
+                            publication, no_partition}'),
         -- The key, its columns, their rows, its dependants, privileges, undo and the online methods.
         ('blocker', 0, '{no_key, key_type, not_a_widening, inherited_key, key_is_reference, other_layout, layout,
                          generator, sequence_in_use, no_time_zone, old_column_exists, under_way, not_widened,
-                         lock_table}'),
+                         lock_table, partman}'),
         ('blocker', 0, '{reference_type, reference_default, polymorphic_reference, shared_column, condition_splits,
                          partition_key, generated_column, several_parents, foreign_table, typed_table, domain_rules,
                          stored_row_type}'),
@@ -20,7 +21,7 @@ LANGUAGE sql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
         ('blocker', 0, '{dependant_breaks, operator_class, invalid_index, temporary_view, view_cycle,
                          unsupported_dependant}'),
         ('blocker', 0, '{other_owner, other_grantor, schema_privilege, extension_member}'),
-        ('blocker', 0, '{no_old_key, old_column_in_use}'),
+        ('blocker', 0, '{no_old_key, old_column_in_use, new_rows}'),
         ('blocker', 0, '{cannot_copy, shadow_several_keys, shadow_late_reference, shadow_name, shadow_owner,
                          shadow_index_literal, shadow_privilege, shadow_replica_rule, shadow_replica_identity,
                          shadow_out_of_step}'),
@@ -29,10 +30,11 @@ LANGUAGE sql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
         ('warning', 1, '{statement_breaks, narrow_variable, narrow_column, narrow_cast, lastval, sequence_named,
                          key_multiplied, row_copied}'),
         ('blocker', 2, '{inherited_reference}'),  -- a warning for a child's foreign key
-        ('warning', 3, '{logical_slot, publication, publishes_records, subscription}'),
+        ('warning', 3, '{logical_slot, publishes_records, subscription}'),
         ('warning', 4, '{likely_reference, likely_polymorphic, json_reference}'),
         ('warning', 5, '{check_limits_key, narrow_argument, caller}'),
-        ('warning', 6, '{key_assigned, key_compared, unread_code}'),
+        ('warning', 6, '{key_assigned, key_compared, unread_code, client_statements,
+                         reference_follows, restart_clients, orphans_kept}'),
         ('warning', 7, '{sequence_dropped, sequence_kept, sequence_shared, old_keys_undated, old_keys_moved,
                          no_time_source, text_key, identity_dropped, renumbering_worker, worker_in_use,
                          view_refreshed, domain_dropped, constraint_renamed}')

@@ -165,7 +165,7 @@ BEGIN
         k.has_map := false;
         k.new_id_type := 'int8'::regtype;
         all_keys := all_keys || k;
-        job := jsonb_populate_record(NULL::_snowflake.job, next.options - '{keys,follows}'::text[]);
+        job := jsonb_populate_record(NULL::_snowflake.job, next.options - '{keys,follows,exclude,findings}'::text[]);
         job.method := CASE next.record->>'method' WHEN 'online' THEN 'shadow' WHEN 'copy' THEN 'copy'
                                                   ELSE 'one-call' END;
         job.skip_blocked := false;

@@ -7,10 +7,10 @@ CREATE FUNCTION _snowflake.request_of(
     keep_old_as name DEFAULT NULL, layout @extschema@.snowflake_layout DEFAULT NULL, worker int DEFAULT NULL,
     lock_timeout text DEFAULT NULL, retries int DEFAULT NULL, activate boolean DEFAULT NULL,
     renumber boolean DEFAULT NULL, skip_blocked boolean DEFAULT NULL, accept text[] DEFAULT NULL,
-    search_path name[] DEFAULT pg_catalog.current_schemas(true))
+    exclude text[] DEFAULT NULL, search_path name[] DEFAULT pg_catalog.current_schemas(true))
 RETURNS _snowflake.request LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     SELECT method, tables, schemas, key, also, time_from, time_zone, bad_time, keep_old_as, layout, worker,
-           lock_timeout, retries, activate, renumber, skip_blocked, accept, search_path, '{}'::regclass[]
+           lock_timeout, retries, activate, renumber, skip_blocked, accept, exclude, search_path, '{}'::regclass[]
 $$;
 
 CREATE FUNCTION _snowflake.check_table(tbl regclass, key name) RETURNS void
@@ -52,18 +52,6 @@ BEGIN
 END
 $$;
 
--- A code that no finding has is let pass, since another release may have had it.
-CREATE FUNCTION _snowflake.check_accept(accept text[]) RETURNS void
-LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
-    SELECT _snowflake.bad_option(
-        format('%L in "accept" is not a blocker that can be accepted', code),
-        format('Only those that predict a failing application can: %s.',
-               array_to_string(_snowflake.acceptable_codes(), ', ')))
-    FROM unnest(accept) code
-    WHERE code IS NULL OR code <> ALL (_snowflake.acceptable_codes())
-                          AND code IN (SELECT c.code FROM _snowflake.finding_codes() c)
-$$;
-
 CREATE FUNCTION _snowflake.check_request(request _snowflake.request) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
@@ -85,7 +73,6 @@ BEGIN
         PERFORM _snowflake.bad_option('"keep_old_as" must not be empty',
                               'Name the column for the old keys. You can drop it afterwards.');
     END IF;
-    PERFORM _snowflake.check_accept(request.accept);
 END
 $$;
 

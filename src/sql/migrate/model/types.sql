@@ -22,6 +22,7 @@ CREATE TYPE _snowflake.request AS (
     renumber     boolean,
     skip_blocked boolean,
     accept       text[],
+    exclude      text[],
     search_path  name[],    -- the caller's, which names in "also" and users' own functions rely on
     other_tables regclass[] -- those whose keys are left to another part of the call
 );
@@ -56,6 +57,15 @@ CREATE TYPE _snowflake.key AS (
     new_id_type    regtype  -- bigint, unless old keys are restored
 );
 
+CREATE TYPE _snowflake.finding AS (
+    severity    text,       -- 'blocker' or 'warning'
+    code        text,       -- one of finding_codes()
+    object      text,
+    detail      text,
+    sql         text,       -- a remedy, or a query for the rows at fault
+    key_numbers int[]       -- the keys at fault, which skip_blocked leaves out; NULL for the whole job
+);
+
 -- What a call is to do: its request, validated and with the defaults filled in.
 CREATE TYPE _snowflake.job AS (
     method       text,
@@ -66,7 +76,9 @@ CREATE TYPE _snowflake.job AS (
     skip_blocked boolean,
     accept       text[],
     search_path  name[],
-    follows      regclass[]  -- the tables whose migrations the same call finishes first
+    follows      regclass[], -- the tables whose migrations the same call finishes first
+    exclude      _snowflake.table_column[],  -- the columns that this call says are no references
+    findings     _snowflake.finding[]        -- made while choosing its keys and their references
 );
 
 -- A column that holds a key. A key's members are its family. A polymorphic column is a member once
@@ -135,15 +147,6 @@ CREATE TYPE _snowflake.migration AS (
     changes    _snowflake.column_change[],
     dependants _snowflake.dependant[],
     shadowed   regclass[]   -- a table for each shadow column that is about to be added
-);
-
-CREATE TYPE _snowflake.finding AS (
-    severity    text,       -- 'blocker' or 'warning'
-    code        text,       -- one of finding_codes()
-    object      text,
-    detail      text,
-    sql         text,       -- a remedy, or a query for the rows at fault
-    key_numbers int[]       -- the keys at fault, which skip_blocked leaves out; NULL for the whole job
 );
 
 -- Statements to run, as the plan shows them. Methods pick them by their stage:

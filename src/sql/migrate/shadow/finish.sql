@@ -118,7 +118,6 @@ $$;
 CREATE FUNCTION _snowflake.shadow_to_finish(state _snowflake.shadow_state, activate boolean, accept text[])
 RETURNS _snowflake.shadow_state LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    PERFORM _snowflake.check_accept(accept);
     state.job.activate := coalesce(activate, (state.job).activate);
     state.job.accept := (state.job).accept || accept;
     IF _snowflake.shadow_is_preparing(state.phase) THEN

@@ -229,3 +229,11 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET enable_nestloop = 
       AND object NOT IN (SELECT f.object FROM unnest(found) f)
     GROUP BY object ORDER BY object
 $$;
+
+-- What only warns. `in_code` are the findings of use_findings().
+CREATE FUNCTION _snowflake.code_warnings(
+    m _snowflake.migration, uses _snowflake.key_use[], in_code _snowflake.finding[])
+RETURNS SETOF _snowflake.finding LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT * FROM _snowflake.argument_warnings(m, in_code)
+    UNION ALL SELECT * FROM _snowflake.caller_warnings(uses, in_code)
+$$;

@@ -189,9 +189,10 @@ Term resolve_operator(Place& place, Oid op, const Term& left, const Term& right,
                               psprintf("operator does not exist: %s %s %s",
                                        OidIsValid(left.type) ? format_type_be(left.type) : "", name,
                                        format_type_be(right.type)));
-            return result;
+            if (result.type != BOOLOID) return result;
+        } else {
+            result = retyped(result, type, bms_union(left.sources, right.sources));
         }
-        result = retyped(result, type, bms_union(left.sources, right.sources));
     }
     if (result.type != BOOLOID) return computed(place, name, left, right, result);
     note_comparison(place, name, left, right);

@@ -28,10 +28,14 @@ void note_star(const Place& place, const Term& value, const Term& target, Oid de
                        .destination = destination});
 }
 
+void note_reference(const Place& place, const Term& value, const Term& column) {
+    if (column.has_key() && !value.has_key()) meet(place, column, value);
+    if (!column.has_key() && value.holds == Holds::kKey) meet(place, value, column);
+}
+
 void fill_column(const Place& place, const Term& value, const Term& column) {
-    if (column.has_key()) {
-        if (!value.has_key()) meet(place, column, value);
-    } else if (value.has_key() && !fits_id(column.type, column.typmod)) {
+    note_reference(place, value, column);
+    if (!column.has_key() && value.has_key() && !fits_id(column.type, column.typmod))
         report(place, {.kind = "narrow column",
                        .sources = value.sources,
                        .is_certain = value.from_row || place.catalog == RewriteRelationId,
@@ -39,9 +43,6 @@ void fill_column(const Place& place, const Term& value, const Term& column) {
                        .attnum = column.attnum,
                        .type = column.type,
                        .typmod = column.typmod});
-    } else if (value.holds == Holds::kKey) {
-        meet(place, value, column);
-    }
 }
 
 void assign_to_new_row(Place& place, const Term& column, const Term& value) {
@@ -142,13 +143,15 @@ void store_in_column(Place& place, const Term& value, Oid rel, AttrNumber attnum
     if (!OidIsValid(column.type)) return;
     note_star(place, value, column, rel);
     if ((value.is_retyped() || column.is_retyped()) &&
-        !can_coerce_type(1, &value.type, &column.type, COERCION_ASSIGNMENT))
+        !can_coerce_type(1, &value.type, &column.type, COERCION_ASSIGNMENT)) {
+        note_reference(place, value, column);
         report_type_error(place, value, column,
                           psprintf("column %s is of type %s but the value is of type %s",
                                    quote_identifier(column.name), format_type_be(column.type),
                                    format_type_be(value.type)));
-    else
+    } else {
         fill_column(place, value, column);
+    }
 }
 
 Variable* make_variable(Run& run, const char* name, const char* label, Term term) {

@@ -238,3 +238,22 @@ BEGIN
                                      ELSE 'Its columns stay bigint, and rows keep their IDs.' END;
 END
 $$;
+
+CREATE FUNCTION _snowflake.undo_all(request _snowflake.request) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    one _snowflake.request := request;
+BEGIN
+    PERFORM _snowflake.check_request(request);
+    one.schemas := NULL;
+    FOR one.tables, one.key IN
+        SELECT ARRAY[s.tbl], s.key
+        FROM _snowflake.state s JOIN pg_class c ON c.oid = s.tbl JOIN pg_namespace n ON n.oid = c.relnamespace
+        WHERE s.key = coalesce(request.key, s.key)
+          AND (request.tables IS NULL AND request.schemas IS NULL OR s.tbl = ANY (request.tables)
+               OR n.nspname = ANY (request.schemas))
+    LOOP
+        PERFORM _snowflake.undo(one);
+    END LOOP;
+END
+$$;

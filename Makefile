@@ -41,7 +41,7 @@ LEASE_OBJS = $(filter $(OBJDIR)/pg/lease/%,$(ALL_OBJS))
 OBJS = $(filter-out $(MIGRATE_OBJS) $(LEASE_OBJS),$(ALL_OBJS))
 DATA_built = snowflake--$(EXTVERSION).sql $(UPDATES)
 DATA = $(RELEASED:%=src/sql/released/snowflake--%.sql)
-SCRIPTS = bin/snowflake-migrate
+SCRIPTS_built = $(OBJDIR)/snowflake-migrate
 REGRESS = $(basename $(notdir $(sort $(wildcard $(ROOT)/sql/*.sql))))
 REGRESS_OPTS = --load-extension=snowflake
 SHLIB_LINK = -lcrypto
@@ -108,6 +108,10 @@ $(MIGRATE_LIB) $(LEASE_LIB): build/objects
 snowflake--$(EXTVERSION).sql: FORCE
 	@cat $(SQL_PARTS) | cmp -s - $@ || cat $(SQL_PARTS) >$@
 
+$(SCRIPTS_built): $(ROOT)/bin/snowflake-migrate $(ROOT)/snowflake.control
+	@mkdir -p $(@D)
+	sed 's/^version= .*/version=$(EXTVERSION)/' $< >$@
+
 $(UPDATES): snowflake--%--$(EXTVERSION).sql: FORCE
 	@mkdir -p build
 	@sh $(ROOT)/scripts/update-script $* >build/$@.new
@@ -128,7 +132,7 @@ install-migrate install-lease: install-%: snowflake_%$(DLSUFFIX) check-ours
 	$(MKDIR_P) '$(DESTDIR)$(pkglibdir)'
 	$(INSTALL_SHLIB) $< '$(DESTDIR)$(pkglibdir)/$(<F)'
 
-# PGXS would look for the script under its source folder's name.
+# PGXS would look for the script under its build folder's name.
 uninstall: uninstall-extras
 uninstall-extras: check-ours
 	rm -f '$(DESTDIR)$(bindir)/snowflake-migrate' \

@@ -1,4 +1,4 @@
--- The plan: every blocker, then every warning, then the steps of each key's method.
+-- The plan: every blocker, every warning, a line for each key, and then the steps of each key's method.
 
 -- The plan of one part of a call.
 CREATE TYPE _snowflake.part_plan AS (m _snowflake.migration, findings _snowflake.finding[], steps _snowflake.step[]);
@@ -7,20 +7,41 @@ CREATE TYPE _snowflake.part_plan AS (m _snowflake.migration, findings _snowflake
 -- All of that goes through the WAL too, with about a sixth on top, unless the table is unlogged or
 -- wal_level is minimal. The shadow method first updates and indexes every row; its factors were
 -- measured on a parent and an indexed child of a million narrow rows each.
-CREATE FUNCTION _snowflake.totals(method text, changes _snowflake.column_change[]) RETURNS _snowflake.step
+CREATE FUNCTION _snowflake.totals(method text, changes _snowflake.column_change[], lock_timeout text)
+RETURNS _snowflake.step
 LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
     SELECT _snowflake.plan_line('totals', 'total', format(
-               '%s %s; disk: about %s more until the end; WAL: about %s', count(*),
+               '%s %s; disk: about %s more until the end; WAL: about %s; lock timeout: %s', count(*),
                CASE count(*) WHEN 1 THEN 'table' ELSE 'tables' END,
                pg_size_pretty(round(coalesce(sum(bytes), 0) * CASE method WHEN 'shadow' THEN 2.3 ELSE 1 END)),
                pg_size_pretty(round(coalesce(sum(bytes) FILTER (WHERE is_logged), 0)
-                                    * CASE method WHEN 'shadow' THEN 4.9 ELSE 1.17 END))), NULL)
+                                    * CASE method WHEN 'shadow' THEN 4.9 ELSE 1.17 END)), lock_timeout), NULL)
     FROM (SELECT pg_total_relation_size(c.oid) + greatest(c.reltuples, 0)::bigint * x.added_bytes AS bytes,
                  c.relpersistence = 'p' AND (current_setting('wal_level') <> 'minimal' OR method <> 'one-call')
                      AS is_logged
           FROM (SELECT rel, sum(CASE WHEN keep_old_as IS NULL THEN 4 ELSE 60 END) AS added_bytes
                 FROM unnest(changes) GROUP BY rel) x
           JOIN pg_class c ON c.oid = x.rel AND c.relkind = 'r') tables
+$$;
+
+-- A line for each key, which says what becomes of it.
+CREATE FUNCTION _snowflake.key_lines(m _snowflake.migration) RETURNS _snowflake.step[]
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT ARRAY(
+        SELECT _snowflake.plan_line('key', _snowflake.column_name(k.tbl, k.col), concat(
+                   CASE WHEN k.change = 'renumber' THEN 'renumbered' || coalesce(' by ' || quote_ident(k.time_from), '')
+                        WHEN k.generates THEN 'generates IDs already'
+                        WHEN NOT (m.job).activate THEN 'widened only'
+                        WHEN family.key_changes THEN 'widened, then generates IDs'
+                        ELSE 'generates IDs from now on' END,
+                   '; ' || _snowflake.name_list(family.others)
+                   || CASE cardinality(family.others) WHEN 1 THEN ' changes' ELSE ' change' END || ' with it'), NULL)
+        FROM unnest((m.job).keys) k JOIN (
+            SELECT f.key_number, bool_or(f.is_key AND f.changes),
+                   array_agg(DISTINCT _snowflake.column_name(f.rel, f.col))
+                       FILTER (WHERE f.is_root AND f.changes AND NOT f.is_key)
+            FROM unnest(m.family) f GROUP BY f.key_number) family(number, key_changes, others) USING (number)
+        ORDER BY k.number)
 $$;
 
 -- Its steps are empty if they can be worked out, and otherwise NULL.
@@ -47,7 +68,7 @@ DECLARE
     plan _snowflake.part_plan;
 BEGIN
     IF _snowflake.shadow_is_preparing(state.phase) THEN
-        state := _snowflake.shadow_with_members(state);
+        state := _snowflake.shadow_with_references(state);
         plan.m := _snowflake.shadow_discover(state);
         problems := ARRAY(SELECT format('%s: %s', p.object, p.problem)
                           FROM _snowflake.shadow_structure_problems(state) p);
@@ -78,8 +99,7 @@ BEGIN
 END
 $$;
 
--- `follows` are the tables of the parts before this one. A plan changes nothing, so it waits for its locks as long
--- as the one-call method does.
+-- `follows` are the tables of the parts before this one.
 CREATE FUNCTION _snowflake.plan_of_part(request _snowflake.request, follows regclass[]) RETURNS _snowflake.part_plan
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -87,7 +107,6 @@ DECLARE
     job _snowflake.job;
     plan _snowflake.part_plan;
 BEGIN
-    request.lock_timeout := coalesce(request.lock_timeout, '2s');
     IF request.method = 'shadow' AND cardinality(tables) = 1 AND EXISTS (
         SELECT FROM _snowflake.latest_record(tables[1], request.key) s
         WHERE s.method = 'online' AND s.phase NOT IN ('widened', 'done'))
@@ -97,12 +116,15 @@ BEGIN
     END IF;
     job := _snowflake.job_of(request);
     job.follows := follows;
+    job := _snowflake.follow_references(job);
     IF job.method = 'shadow' AND cardinality(job.keys) > 0 THEN
         RETURN _snowflake.new_shadow_plan(job);
     END IF;
-    plan.m := _snowflake.discover(job);
+    -- A plan changes nothing, so to read it waits as long as the one-call method does.
+    plan.m := _snowflake.discover(_snowflake.with_lock_options(job, coalesce(request.lock_timeout, '2s'), NULL));
     plan := _snowflake.assessed_plan(
         plan.m, CASE job.method WHEN 'copy' THEN ARRAY(SELECT f FROM _snowflake.copy_findings(plan.m) f) END);
+    plan.m.job.lock_timeout := job.lock_timeout;
     IF plan.steps IS NOT NULL AND job.method = 'copy' THEN
         plan.steps := ARRAY(SELECT s FROM _snowflake.copy_steps(_snowflake.copy_plan_of(plan.m)) s);
     ELSIF plan.steps IS NOT NULL THEN
@@ -121,6 +143,7 @@ DECLARE
     follows regclass[];
     changes _snowflake.column_change[];
     findings _snowflake.finding[];
+    keys _snowflake.step[];
     steps _snowflake.step[];
 BEGIN
     PERFORM _snowflake.check_request(request);
@@ -131,7 +154,8 @@ BEGIN
         plan := _snowflake.plan_of_part(part, follows);
         follows := follows || _snowflake.requested_tables(part);
         changes := changes || (plan.m).changes;
-        findings := findings || plan.findings;
+        findings := findings || ARRAY(SELECT f FROM unnest(plan.findings) f WHERE (f = ANY (findings)) IS NOT TRUE);
+        keys := keys || _snowflake.key_lines(plan.m);
         steps := steps || plan.steps;
     END LOOP;
     RETURN QUERY
@@ -143,7 +167,8 @@ BEGIN
           UNION ALL
           SELECT 3, row_number() OVER (), 'step', s.code, s.object, _snowflake.step_detail(s),
                  array_to_string(s.statements, E';\n')
-          FROM unnest(steps || _snowflake.totals(request.method, changes)) s
+          FROM unnest(keys || steps || _snowflake.totals(request.method, changes, coalesce(
+              ((plan.m).job).lock_timeout, (_snowflake.empty_job(request)).lock_timeout))) s
          ) line(section, place, severity, code, object, detail, sql)
     ORDER BY 1;
 EXCEPTION WHEN lock_not_available THEN

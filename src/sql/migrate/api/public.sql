@@ -16,7 +16,7 @@ LANGUAGE sql SET jit = off AS $$
     FROM _snowflake.plan(_snowflake.request_of(
         CASE WHEN online THEN 'shadow' ELSE 'one-call' END, ARRAY[tbl], NULL, key, also, time_from, time_zone,
         bad_time, keep_old_as, layout, worker, lock_timeout, retries, activate, renumber, false, accept, exclude)) p
-    WHERE pg_catalog.textne(p.code, 'totals')
+    WHERE pg_catalog.textne(p.code, 'totals') AND pg_catalog.textne(p.code, 'key')
 $$;
 COMMENT ON FUNCTION @extschema@.snowflake_migration_plan IS
     'The blockers, warnings and steps of migrating a key to snowflake IDs; changes nothing';

@@ -49,6 +49,26 @@ BEGIN
 END
 $$;
 
+-- What the application expects of a key's values, where the schema shows it. One that is widened without being
+-- activated keeps its default. A user who names a Django table is taken to have changed its model.
+CREATE FUNCTION _snowflake.expectation_blockers(job _snowflake.job) RETURNS SETOF _snowflake.finding
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT 'blocker', fault.code, _snowflake.column_name(k.tbl, k.col), fault.detail, NULL, ARRAY[k.number]
+    FROM _snowflake.is_django_database() is_django, unnest(job.keys) k, LATERAL (VALUES
+        ('own_default', CASE WHEN _snowflake.origin_of(k.tbl, k.col) = 'other'
+             THEN format('its default, %s, is no counter, so the application may rely on the values that it gives; if '
+                         'they are snowflake IDs, name their layout, and accept this',
+                         _snowflake.column_default(k.tbl, k.col)) END),
+        ('narrow_model', CASE
+             WHEN NOT is_django THEN NULL
+             WHEN _snowflake.is_framework_table(k.tbl)
+             THEN 'its model is Django''s own, whose 32-bit field will not find rows with new IDs; leave it out'
+             WHEN NOT k.is_named AND _snowflake.highest_value(_snowflake.base_type(k.tbl, k.col)) <= 2147483647
+             THEN 'its Django model has a 32-bit key, and will not find rows with new IDs; deploy the model with a '
+                  'BigAutoField first, and accept this, or exclude the table' END)) fault(code, detail)
+    WHERE fault.detail IS NOT NULL
+$$;
+
 -- A plan may be made where nothing can be generated: on a standby, or in a read-only transaction.
 CREATE FUNCTION _snowflake.activation_blockers(job _snowflake.job) RETURNS SETOF _snowflake.finding
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET DateStyle = ISO AS $$

@@ -24,14 +24,6 @@ LANGUAGE sql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
     SELECT ARRAY(SELECT DISTINCT unnest(f.key_numbers) FROM unnest(findings) f)
 $$;
 
-CREATE FUNCTION _snowflake.without_keys(job _snowflake.job, numbers int[]) RETURNS _snowflake.job
-LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
-BEGIN
-    job.keys := ARRAY(SELECT k FROM unnest(job.keys) k WHERE k.number NOT IN (SELECT unnest(numbers)));
-    RETURN job;
-END
-$$;
-
 -- Takes out the keys of finished_keys(), which have no changes and so no dependants.
 CREATE FUNCTION _snowflake.without_finished(m _snowflake.migration, finished _snowflake.finding[])
 RETURNS _snowflake.migration LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
@@ -56,11 +48,14 @@ $$;
 CREATE FUNCTION _snowflake.catalog_findings(
     m _snowflake.migration, known _snowflake.migration, in_code _snowflake.finding[])
 RETURNS SETOF _snowflake.finding LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    waiting _snowflake.job := _snowflake.without_keys(
+        known.job, ARRAY(SELECT k.number FROM unnest((m.job).keys) k WHERE k.generates));
 BEGIN
     RETURN QUERY SELECT * FROM _snowflake.family_findings(m);
     IF (m.job).activate THEN
-        RETURN QUERY SELECT * FROM _snowflake.activation_blockers(_snowflake.without_keys(
-            known.job, ARRAY(SELECT k.number FROM unnest((m.job).keys) k WHERE k.generates)));
+        RETURN QUERY SELECT * FROM _snowflake.activation_blockers(waiting);
+        RETURN QUERY SELECT * FROM _snowflake.expectation_blockers(waiting);
     END IF;
     RETURN QUERY SELECT * FROM _snowflake.dependant_blockers(known);
     RETURN QUERY SELECT * FROM unnest(in_code);
@@ -74,7 +69,6 @@ $$;
 CREATE FUNCTION _snowflake.warnings(m _snowflake.migration, uses _snowflake.key_use[], in_code _snowflake.finding[])
 RETURNS SETOF _snowflake.finding LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    RETURN QUERY SELECT * FROM _snowflake.reference_warnings(m, uses);
     RETURN QUERY SELECT * FROM _snowflake.code_warnings(m, uses, in_code);
     RETURN QUERY SELECT * FROM _snowflake.sequence_warnings(m.job);
     RETURN QUERY SELECT * FROM _snowflake.key_warnings(m.job);
@@ -102,6 +96,7 @@ CREATE FUNCTION _snowflake.assess(
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET lock_timeout = 0 AS $$
 DECLARE
     left_out _snowflake.finding[] := ARRAY(SELECT f FROM _snowflake.finished_keys(m.job, m.family) f);
+    given _snowflake.finding[] := (m.job).findings || method_findings;
     unrecorded _snowflake.finding[];
     known _snowflake.migration;
     uses _snowflake.key_use[];
@@ -111,6 +106,8 @@ BEGIN
     PERFORM set_config('lock_timeout', (m.job).lock_timeout, true);
     unrecorded := ARRAY(SELECT f FROM _snowflake.unrecorded_key_warnings(m.job, m.family) f);
     m := _snowflake.without_finished(m, left_out);
+    left_out := left_out || ARRAY(SELECT f FROM unnest((m.job).findings) f
+                                  WHERE f.severity = 'warning' AND f.key_numbers <@ _snowflake.keys_of(left_out));
     LOOP
         known := _snowflake.known_part(m);
         uses := _snowflake.key_uses(known, _snowflake.routines_of(known));
@@ -120,9 +117,11 @@ BEGIN
             SELECT f FROM _snowflake.row_findings(m, _snowflake.keys_of(ARRAY(
                 SELECT b FROM unnest(findings) b WHERE b.code IN ('no_key', 'key_type', 'reference_type')))) f
             UNION ALL
-            SELECT f FROM unnest(method_findings) f
-            WHERE EXISTS (SELECT FROM unnest((m.job).keys) k WHERE (k.number = ANY (f.key_numbers)) IS NOT FALSE)),
+            SELECT f FROM unnest(given) f
+            WHERE f.code = 'skipped'
+               OR EXISTS (SELECT FROM unnest((m.job).keys) k WHERE (k.number = ANY (f.key_numbers)) IS NOT FALSE)),
             (m.job).accept);
+        findings := _snowflake.with_exclusions_offered(findings, m.job);
         blockers := ARRAY(SELECT f FROM unnest(findings) f WHERE f.severity = 'blocker');
         EXIT WHEN NOT (m.job).skip_blocked OR cardinality(blockers) = 0
                OR EXISTS (SELECT FROM unnest(blockers) b WHERE coalesce(cardinality(b.key_numbers), 0) = 0);
@@ -148,7 +147,7 @@ DECLARE
     assessed record;
     finished _snowflake.finding[];
     unknown text := (SELECT string_agg(quote_literal(code), ', ') FROM unnest((m.job).accept) code
-                     WHERE code <> ALL (_snowflake.acceptable_codes()));
+                     WHERE code NOT IN (SELECT c.code FROM _snowflake.finding_codes() c));
 BEGIN
     IF unknown IS NOT NULL THEN
         RAISE NOTICE '"accept" has %, which no blocker has as its code', unknown;
@@ -163,7 +162,8 @@ BEGIN
     ELSIF cardinality((m.job).keys) = 0 THEN
         RAISE NOTICE 'there is no key to migrate; nothing to do' USING HINT = 'snowflake_survey() lists the keys.';
     END IF;
-    PERFORM _snowflake.print_warnings(ARRAY(SELECT f FROM unnest(assessed.findings) f WHERE f.code <> 'nothing_to_do'));
+    PERFORM _snowflake.print_warnings(ARRAY(SELECT f FROM unnest(assessed.findings) f
+                                            WHERE f.code NOT IN ('nothing_to_do', 'client_statements')));
     RETURN assessed.m;
 END
 $$;

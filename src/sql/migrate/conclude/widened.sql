@@ -19,7 +19,7 @@ DECLARE
 BEGIN
     WHILE held IS NOT NULL LOOP
         round := round + 1;
-        m.job := _snowflake.job_of(request);
+        m.job := _snowflake.follow_references(_snowflake.job_of(request));
         PERFORM _snowflake.require_read_committed();
         family := _snowflake.family(m.job);
         EXIT WHEN EXISTS (SELECT FROM _snowflake.finished_keys(m.job, family));

@@ -66,6 +66,7 @@ DECLARE
     maps oid[];
 BEGIN
     SELECT * INTO asked FROM _snowflake.copy_job(request);
+    asked.job := _snowflake.follow_references(asked.job);
     run := _snowflake.copy_secure(_snowflake.discover(asked.job, with_sql => false), run);
     m := _snowflake.discover(asked.job);
     maps := _snowflake.copy_make_maps(m);

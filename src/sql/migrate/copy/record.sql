@@ -21,15 +21,15 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
       AND s.details->'run' IN (SELECT t.details->'run' FROM _snowflake.state t WHERE t.tbl IN (SELECT unnest(tables)))
 $$;
 
--- The references that the first call named, as entries of "also".
+-- The references that the first call named, as entries of "also". Those that it found are found again.
 CREATE FUNCTION _snowflake.pending_references(keys _snowflake.table_column[]) RETURNS text[]
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET standard_conforming_strings = on AS $$
     SELECT ARRAY(
         SELECT format('%s.%I -> %s', r.rel, r.col, k.rel)
-               || coalesce(' when ' || quote_ident(r.when_col) || ' = '''
-                           || replace(r.when_value, '''', '''''') || '''', '')
-        FROM unnest(keys) k, unnest(_snowflake.recorded_references(_snowflake.record_of(k.rel, k.col))) r
-        WHERE r.is_new)
+               || coalesce(' when ' || _snowflake.condition_text(r.when_col, r.when_value), '')
+        FROM unnest(keys) k, _snowflake.record_of(k.rel, k.col) record,
+             unnest(_snowflake.recorded_references(record)) r
+        WHERE r.is_new AND ROW(r.rel, r.col)::_snowflake.table_column <> ALL (_snowflake.recorded_finds(record)))
 $$;
 
 -- A request with the options that a later call may change, where it leaves them out.

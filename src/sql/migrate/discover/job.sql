@@ -66,11 +66,24 @@ BEGIN
 END
 $$;
 
+-- A reference that once followed unasked is judged again before its values change, and gives way to "exclude".
+CREATE FUNCTION _snowflake.lasting_references(k _snowflake.key, earlier jsonb, exclude _snowflake.table_column[])
+RETURNS _snowflake.reference[] LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN ARRAY(SELECT r FROM unnest(_snowflake.recorded_references(earlier)) r
+                 WHERE k.was_renumbered OR NOT EXISTS (
+                     SELECT FROM unnest(_snowflake.recorded_finds(earlier)) f
+                     WHERE (f.rel, f.col) = (r.rel, r.col) AND (k.change = 'renumber' OR f = ANY (exclude))));
+END
+$$;
+
 CREATE FUNCTION _snowflake.key_of(
-    request _snowflake.request, number int, tbl regclass, col name, named _snowflake.also_entry[], row_limit int)
+    request _snowflake.request, number int, tbl regclass, col name, named _snowflake.also_entry[],
+    exclude _snowflake.table_column[], row_limit int)
 RETURNS _snowflake.key LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    earlier jsonb := _snowflake.without_pending(_snowflake.record_of(tbl, col));
+    record jsonb := _snowflake.record_of(tbl, col);
+    earlier jsonb := _snowflake.without_pending(record);
     time_type regtype := _snowflake.base_type(tbl, request.time_from);
     highest_worker int;
     k _snowflake.key;
@@ -85,8 +98,11 @@ BEGIN
     k.has_map := false;
     k.new_id_type := 'int8'::regtype;
     k := _snowflake.with_change(k, request, earlier, row_limit);
-    k.also := _snowflake.references_of(k, _snowflake.recorded_references(earlier), named, _snowflake.type_class(
-        _snowflake.base_type(tbl, CASE WHEN k.was_renumbered THEN coalesce(k.keep_old_as, col) ELSE col END)));
+    k.is_named := (tbl = ANY (request.tables)) IS TRUE;
+    k.exclude := ARRAY(SELECT name #>> '{}' FROM jsonb_path_query(record, '$.*.exclude[*] ? (@ != null)') name);
+    k.also := _snowflake.references_of(
+        k, _snowflake.lasting_references(k, earlier, exclude), named, _snowflake.type_class(
+            _snowflake.base_type(tbl, CASE WHEN k.was_renumbered THEN coalesce(k.keep_old_as, col) ELSE col END)));
     k.layout := coalesce(request.layout, CASE WHEN k.generates THEN _snowflake.layout_of(tbl, col) END,
                          (earlier->'options'->>'layout')::_snowflake.layout, 'default');
     SELECT least(2::numeric ^ (i.datacenter_bits + i.worker_bits) - 1, 2147483647)::int INTO highest_worker
@@ -167,7 +183,9 @@ DECLARE
 BEGIN
     request.renumber := _snowflake.asks_to_renumber(request);
     PERFORM set_config('lock_timeout', coalesce(request.lock_timeout, '2s'), true);  -- text keys are read
-    job.keys := ARRAY(SELECT _snowflake.key_of(request, k.number, k.rel, k.col, named.entries, row_limit)
+    job.exclude := _snowflake.excluded_columns(request.exclude, request.search_path);
+    job.findings := _snowflake.left_keys(request);
+    job.keys := ARRAY(SELECT _snowflake.key_of(request, k.number, k.rel, k.col, named.entries, job.exclude, row_limit)
                       FROM _snowflake.number_keys(asked) k
                       LEFT JOIN _snowflake.also_by_key(request, asked) named USING (number)
                       WHERE k.is_key ORDER BY k.number);

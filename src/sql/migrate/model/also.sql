@@ -106,6 +106,12 @@ BEGIN
 END
 $$;
 
+-- What follows "when" in an entry; NULL if it has no condition.
+CREATE FUNCTION _snowflake.condition_text(when_col name, when_value text) RETURNS text
+LANGUAGE sql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT quote_ident(when_col) || ' = ' || coalesce('''' || replace(when_value, '''', '''''') || '''', '*')
+$$;
+
 -- An entry of "also", as an SQL literal.
 CREATE FUNCTION _snowflake.also_literal(rel regclass, col name, parent regclass, names_parent boolean, condition text)
 RETURNS text LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$

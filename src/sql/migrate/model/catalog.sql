@@ -157,20 +157,6 @@ BEGIN
 END
 $$;
 
--- The primary key's only column, leaving aside those that partitioning forced into it.
-CREATE FUNCTION _snowflake.default_key(tbl regclass) RETURNS name
-LANGUAGE plpgsql STABLE STRICT SET search_path = pg_catalog, pg_temp AS $$
-BEGIN
-    RETURN (
-        SELECT min(a.attname::text)::name
-        FROM pg_constraint k
-        JOIN pg_attribute a ON a.attrelid = k.conrelid AND a.attnum = ANY (k.conkey)
-        WHERE k.conrelid = tbl AND k.contype = 'p'
-          AND (cardinality(k.conkey) = 1 OR a.attname <> ALL (_snowflake.partition_columns(tbl)))
-        HAVING count(*) = 1);
-END
-$$;
-
 -- NULL for a type that is no integer.
 CREATE FUNCTION _snowflake.highest_value(integer_type regtype) RETURNS bigint
 LANGUAGE sql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$

@@ -31,7 +31,7 @@ LANGUAGE sql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
                          key_multiplied, row_copied}'),
         ('blocker', 2, '{inherited_reference}'),  -- a warning for a child's foreign key
         ('warning', 3, '{logical_slot, publishes_records, subscription}'),
-        ('warning', 4, '{likely_reference, likely_polymorphic, json_reference}'),
+        ('blocker', 4, '{likely_reference}'),  -- a warning for a column that cannot be read
         ('warning', 5, '{check_limits_key, narrow_argument, caller}'),
         ('warning', 6, '{key_assigned, key_compared, unread_code, client_statements,
                          reference_follows, restart_clients, orphans_kept}'),

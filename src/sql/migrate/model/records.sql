@@ -34,7 +34,7 @@ $$;
 CREATE FUNCTION _snowflake.key_options(k _snowflake.key) RETURNS jsonb
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    RETURN to_jsonb(k) - '{number,tbl,col,also,map,has_map,new_id_type}'::text[];
+    RETURN to_jsonb(k) - '{number,tbl,col,also,map,has_map,new_id_type,is_named,found}'::text[];
 END
 $$;
 
@@ -44,7 +44,8 @@ LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     RETURN (SELECT coalesce(jsonb_agg(jsonb_strip_nulls(jsonb_build_object(
                        'role', role, 'table', r.rel::text, 'column', r.col, 'when_col', r.when_col,
-                       'when_value', r.when_value, 'stays_text', r.stays_text))), '[]')
+                       'when_value', r.when_value, 'stays_text', r.stays_text,
+                       'found', nullif(ROW(r.rel, r.col)::_snowflake.table_column = ANY (k.found), false)))), '[]')
             FROM unnest(k.also) r WHERE r.is_new);
 END
 $$;
@@ -75,6 +76,16 @@ BEGIN
         FROM jsonb_to_recordset(record->'columns')
              c(role text, "table" text, "column" name, when_col name, when_value text, stays_text boolean)
         WHERE c.role IN ('also', 'pending')));
+END
+$$;
+
+-- Those of a record's references that followed unasked.
+CREATE FUNCTION _snowflake.recorded_finds(record jsonb) RETURNS _snowflake.table_column[]
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN ARRAY(SELECT ROW(c."table"::regclass, c."column")::_snowflake.table_column
+                 FROM jsonb_to_recordset(record->'columns') c(role text, "table" text, "column" name, found boolean)
+                 WHERE c.role IN ('also', 'pending') GROUP BY c."table", c."column" HAVING bool_and(c.found IS TRUE));
 END
 $$;
 
@@ -156,11 +167,13 @@ BEGIN
         FROM unnest(keys) WITH ORDINALITY c, _snowflake.record_of(c.rel, c.col) r WHERE r IS NOT NULL
         ORDER BY c.ordinality
     LOOP
-        k := jsonb_populate_record(NULL::_snowflake.key, next.options - '{number,tbl,col,also,new_id_type}'::text[]);
+        k := jsonb_populate_record(NULL::_snowflake.key,
+                                   next.options - '{number,tbl,col,also,new_id_type,found}'::text[]);
         k.number := next.ordinality;
         k.tbl := next.rel;
         k.col := next.col;
         k.also := _snowflake.recorded_references(next.record);
+        k.found := _snowflake.recorded_finds(next.record);
         k.map := _snowflake.default_map_name(next.rel, next.col);
         k.has_map := false;
         k.new_id_type := 'int8'::regtype;

@@ -1,4 +1,4 @@
--- A call's arguments, and the keys that they ask for.
+-- A call's arguments.
 
 -- search_path's default is evaluated in the caller, which therefore must not pin its own.
 CREATE FUNCTION _snowflake.request_of(
@@ -76,53 +76,16 @@ BEGIN
 END
 $$;
 
--- The columns of the caller's own tables that could be a key. NULL stands for all schemas.
--- Text whose default is a constant has no source: the application chooses such keys, and needs them kept.
-CREATE FUNCTION _snowflake.candidate_columns(schemas name[])
-RETURNS TABLE (rel regclass, col name, attnum smallint, is_primary boolean, has_source boolean)
-LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
-    WITH own AS MATERIALIZED (
-        SELECT c.oid, _snowflake.default_key(c.oid) AS primary_key
-        FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
-        WHERE c.relkind IN ('r', 'p') AND c.oid >= 16384 AND c.relpersistence <> 't' AND NOT c.relispartition
-          AND c.relrewrite = 0 AND (schemas IS NULL OR n.nspname = ANY (schemas))
-          AND pg_has_role(c.relowner, 'USAGE') AND NOT starts_with(c.relname, '_snowflake_')
-          AND NOT EXISTS (SELECT FROM pg_depend d
-                          WHERE (d.classid, d.objid, d.deptype) = ('pg_class'::regclass, c.oid, 'e'))
-    )
-    SELECT own.oid::regclass, a.attname, a.attnum, a.attname IS NOT DISTINCT FROM own.primary_key,
-           a.attidentity <> '' OR (a.atthasdef OR a.atttypid >= 16384) AND a.attgenerated = ''
-               AND _snowflake.column_default(own.oid, a.attname) IS NOT NULL
-               AND (_snowflake.type_class(_snowflake.base_of(a.atttypid)) <> 'text'
-                    OR _snowflake.is_constant(d.adbin) IS NOT TRUE)
-    FROM own JOIN pg_attribute a ON a.attrelid = own.oid
-    LEFT JOIN pg_attrdef d ON (d.adrelid, d.adnum) = (a.attrelid, a.attnum)
-    WHERE a.attnum > 0 AND NOT a.attisdropped AND a.attinhcount = 0
-      AND _snowflake.type_class(_snowflake.base_of(a.atttypid)) IS NOT NULL
-$$;
-
-CREATE FUNCTION _snowflake.requested_columns(request _snowflake.request) RETURNS _snowflake.table_column[]
-LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
-BEGIN
-    RETURN ARRAY(
-        SELECT ROW(asked.rel, asked.col)::_snowflake.table_column
-        FROM (SELECT tbl, coalesce(request.key, _snowflake.default_key(tbl)) FROM unnest(request.tables) tbl
-              UNION
-              SELECT c.rel, c.col FROM _snowflake.candidate_columns(request.schemas) c
-              WHERE (request.tables IS NULL OR request.schemas IS NOT NULL)
-                AND coalesce(c.col = request.key, c.is_primary) AND c.has_source) asked(rel, col)
-        ORDER BY asked.rel::text COLLATE "C");
-END
-$$;
-
-CREATE FUNCTION _snowflake.requested_tables(request _snowflake.request) RETURNS regclass[]
-LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET jit = off AS $$
-    SELECT ARRAY(SELECT c.rel FROM unnest(_snowflake.requested_columns(request)) c
-                 WHERE c.rel <> ALL (request.other_tables))
-$$;
-
 -- What messages call a job: its table, or the number of its keys.
 CREATE FUNCTION _snowflake.job_name(job _snowflake.job) RETURNS text
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     SELECT CASE cardinality(job.keys) WHEN 1 THEN (job.keys[1]).tbl::text ELSE cardinality(job.keys) || ' keys' END
+$$;
+
+CREATE FUNCTION _snowflake.without_keys(job _snowflake.job, numbers int[]) RETURNS _snowflake.job
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    job.keys := ARRAY(SELECT k FROM unnest(job.keys) k WHERE k.number NOT IN (SELECT unnest(numbers)));
+    RETURN job;
+END
 $$;

@@ -54,7 +54,10 @@ CREATE TYPE _snowflake.key AS (
     was_renumbered boolean, -- by an earlier call, so a new reference to it may hold old keys
     map            text,    -- the qualified name of the table (old_id, new_id) through which values change
     has_map        boolean, -- that table is filled already, and triggers keep it up
-    new_id_type    regtype  -- bigint, unless old keys are restored
+    new_id_type    regtype, -- bigint, unless old keys are restored
+    is_named       boolean, -- the call names its table, and does not just take all of a schema
+    found          _snowflake.table_column[],  -- the columns in `also` that follow unasked
+    exclude        text[]   -- columns that seem to hold it and that the user says do not, as column_name() has them
 );
 
 CREATE TYPE _snowflake.finding AS (

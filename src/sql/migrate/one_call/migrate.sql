@@ -5,7 +5,10 @@ CREATE FUNCTION _snowflake.refuse_before_locking(m _snowflake.migration) RETURNS
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     PERFORM _snowflake.refuse(m.job, ARRAY(SELECT f FROM _snowflake.lock_table_blockers(m) f));
-    IF NOT (m.job).skip_blocked AND EXISTS (SELECT FROM _snowflake.family_findings(m) f WHERE f.severity = 'blocker')
+    IF NOT (m.job).skip_blocked AND EXISTS (
+        SELECT FROM unnest(_snowflake.with_accepted(
+            (m.job).findings || ARRAY(SELECT f FROM _snowflake.family_findings(m) f), (m.job).accept)) f
+        WHERE f.severity = 'blocker')
     THEN
         PERFORM _snowflake.review(_snowflake.discover(m.job, family => m.family));  -- to name every blocker
     END IF;
@@ -13,10 +16,13 @@ END
 $$;
 
 -- The migration as it stands with all of its locks held. It is read anew after each wait, because another
--- call may have got there first, and the IDs that it gave must not be renumbered.
+-- call may have got there first, and the IDs that it gave must not be renumbered. References are looked for
+-- only once, before the locks, unless the keys have changed meanwhile.
 CREATE FUNCTION _snowflake.locked_migration(request _snowflake.request) RETURNS _snowflake.migration
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
+    asked _snowflake.job;
+    before _snowflake.job;
     m _snowflake.migration;
     left_to_do _snowflake.migration;
     held regclass[] := '{}'::regclass[];
@@ -24,8 +30,13 @@ DECLARE
 BEGIN
     WHILE held IS NOT NULL LOOP
         round := round + 1;
-        m := _snowflake.discover(_snowflake.job_of(request), with_sql => false);
+        asked := _snowflake.job_of(request);
         PERFORM _snowflake.require_read_committed();
+        IF asked::text IS DISTINCT FROM before::text THEN
+            before := asked;
+            m.job := _snowflake.follow_references(asked);
+        END IF;
+        m := _snowflake.discover(m.job, with_sql => false);
         left_to_do := _snowflake.without_finished(m, ARRAY(SELECT f FROM _snowflake.finished_keys(m.job, m.family) f));
         IF round = 1 THEN
             PERFORM _snowflake.refuse_before_locking(left_to_do);

@@ -137,7 +137,7 @@ CREATE FUNCTION _snowflake.script(request _snowflake.request) RETURNS text
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET DateStyle = ISO SET IntervalStyle = postgres
 SET extra_float_digits = 3 SET standard_conforming_strings = on AS $$
 DECLARE
-    job _snowflake.job := _snowflake.job_of(request);
+    job _snowflake.job := _snowflake.follow_references(_snowflake.job_of(request));
     assessed record;
 BEGIN
     SELECT * INTO assessed FROM _snowflake.assess(_snowflake.discover(job), ARRAY(

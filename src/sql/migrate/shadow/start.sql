@@ -80,11 +80,24 @@ BEGIN
     state.job := _snowflake.with_lock_options(state.job, request.lock_timeout, request.retries);
     state.job.accept := ARRAY(SELECT DISTINCT unnest((state.job).accept || request.accept));
     state.job.activate := (state.job).activate AND request.activate IS NOT FALSE;
+    state.job.exclude := _snowflake.excluded_columns(request.exclude, request.search_path);
     state.job.skip_blocked := request.skip_blocked IS TRUE;
     IF _snowflake.shadow_is_preparing(state.phase) THEN
         PERFORM _snowflake.check_activation(state.job);
     END IF;
     RETURN state;
+END
+$$;
+
+-- A started migration with the references that have appeared since. They get no shadows, and change at finish.
+CREATE FUNCTION _snowflake.shadow_with_references(state _snowflake.shadow_state) RETURNS _snowflake.shadow_state
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    state := _snowflake.shadow_with_members(state);
+    state.job := _snowflake.follow_references(state.job, ARRAY(
+        SELECT ROW(f.rel, _snowflake.shadow_column(f.col))::_snowflake.table_column FROM unnest(state.shadowed) f));
+    state.key := (state.job).keys[1];
+    RETURN _snowflake.shadow_with_members(state);
 END
 $$;
 
@@ -130,7 +143,7 @@ BEGIN
         RAISE NOTICE 'the migration of % is already started, and is in phase %', (state.key).tbl, state.phase;
         RETURN;
     END IF;
-    state := _snowflake.shadow_new_state(_snowflake.job_of(request));
+    state := _snowflake.shadow_new_state(_snowflake.follow_references(_snowflake.job_of(request)));
     IF _snowflake.shadow_awaits_activation(state) THEN
         RAISE NOTICE '% is already widened; only activation is left',
             _snowflake.column_name((state.key).tbl, (state.key).col);

@@ -27,7 +27,10 @@ $$;
 
 CREATE FUNCTION _snowflake.singulars(word text) RETURNS text[]
 LANGUAGE sql IMMUTABLE STRICT
-RETURN CASE WHEN word = 'people' THEN ARRAY[word, 'person']
+RETURN CASE WHEN word LIKE '%people' THEN ARRAY[word, left(word, -6) || 'person']
+            WHEN word LIKE '%children' THEN ARRAY[word, left(word, -3)]
+            WHEN word LIKE '%ves' THEN ARRAY[word, left(word, -1), left(word, -3) || 'f', left(word, -3) || 'fe']
+            WHEN word LIKE '%yses' THEN ARRAY[word, left(word, -2) || 'is']
             WHEN word LIKE '%ies' THEN ARRAY[word, left(word, -1), left(word, -3) || 'y']
             WHEN word LIKE '_%es' THEN ARRAY[word, left(word, -1), left(word, -2)]
             WHEN word LIKE '_%s' THEN ARRAY[word, left(word, -1)] ELSE ARRAY[word] END;
@@ -48,11 +51,38 @@ BEGIN
         siblings := siblings || ARRAY[left(stem, -6) || 'contenttypeid', stem];
     END IF;
     IF stem IN ('object', 'record', 'row', 'entity', 'ref', 'res', 'foreign') THEN
-        siblings := siblings || '{tablename,table,tbl,model,modelname,entity,entityname,classname,type}';
+        siblings := siblings || '{tablename,table,tbl,relname,model,modelname,entity,entityname,classname,type}';
     END IF;
     RETURN (SELECT a.attname
             FROM pg_attribute a, array_position(siblings, replace(_snowflake.snake_case(a.attname), '_', '')) place
             WHERE a.attrelid = rel AND a.attnum > 0 AND place IS NOT NULL ORDER BY place LIMIT 1);
+END
+$$;
+
+-- Whether a column's name says that it holds a row of its own table, or a path of them.
+CREATE FUNCTION _snowflake.is_tree_name(spelled text) RETURNS boolean
+LANGUAGE sql IMMUTABLE STRICT
+RETURN _snowflake.unmarked(spelled) = 'parent'
+    OR _snowflake.unmarked(spelled) <> spelled AND _snowflake.unmarked(spelled) IN ('root', 'ancestor', 'child');
+
+CREATE FUNCTION _snowflake.is_path_name(spelled text) RETURNS boolean
+LANGUAGE sql IMMUTABLE STRICT
+RETURN spelled COLLATE "C" ~ '(^|_)(m?path|ancestry|ancestors|parents|lineage|hierarchy|tree|breadcrumbs?)(_ids)?$';
+
+-- The class that a value of a type column stands for: Blog::Post as it is, and Django's content type 4 as shop_book.
+CREATE FUNCTION _snowflake.class_name(rel regclass, type_col name, value text) RETURNS text
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    types regclass := (
+        SELECT c.oid FROM pg_class c, pg_class own
+        WHERE c.relname = 'django_content_type' AND c.relkind = 'r' AND own.oid = rel
+          AND (type_col ~ 'content_type_id$' OR EXISTS (
+               SELECT FROM pg_constraint x JOIN pg_attribute a ON (a.attrelid, a.attnum) = (x.conrelid, x.conkey[1])
+               WHERE (x.conrelid, x.confrelid, a.attname) = (rel, c.oid, type_col)))
+        ORDER BY c.relnamespace <> own.relnamespace, c.oid LIMIT 1);
+BEGIN
+    RETURN coalesce((_snowflake.query_as_owner(types, format(
+        'SELECT ARRAY[app_label || ''_'' || model] FROM %s WHERE id::text = $1[1]', types), ARRAY[value]))[1], value);
 END
 $$;
 

@@ -1,0 +1,117 @@
+-- Decides what becomes of each column that seems to hold a key.
+
+CREATE TYPE _snowflake.likely_reference AS (
+    suspect     _snowflake.suspect,
+    key         _snowflake.key,
+    likelihood  int,
+    is_in_code  boolean,
+    is_proven   boolean,  -- by values that match by no chance
+    is_inner    boolean,  -- the keys are pieces of its values
+    is_disputed boolean,  -- something says that it holds another table's key
+    is_best     boolean,  -- of the keys that it may hold
+    tried       bigint,
+    matched     bigint,   -- NULL if its values cannot tell
+    verdict     text
+);
+
+-- The suspicions that the values do not clear, each suspect with its likeliest keys. Small integers match by chance,
+-- so a weak name needs most of them to, and with no name they count for nothing.
+CREATE FUNCTION _snowflake.likely_references(
+    m _snowflake.migration, uses _snowflake.key_use[], ignored _snowflake.table_column[])
+RETURNS SETOF _snowflake.likely_reference
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET enable_nestloop = off AS $$
+DECLARE
+    keys _snowflake.key[] := (m.job).keys;
+    suspects _snowflake.suspect[] := _snowflake.suspects(m, ignored);
+    named _snowflake.suspicion[];
+    raised _snowflake.suspicion[];
+BEGIN
+    IF cardinality(suspects) = 0 THEN
+        RETURN;
+    END IF;
+    named := ARRAY(SELECT n FROM _snowflake.named_suspicions(keys, suspects) n);
+    raised := _snowflake.suspicions(m, suspects, named, uses);
+    IF cardinality(raised) = 0 THEN
+        RETURN;
+    END IF;
+    RETURN QUERY
+    WITH claim AS (
+        SELECT n.place, array_agg(n.key_number) AS numbers FROM unnest(named) n WHERE n.likelihood = 3 GROUP BY n.place
+    ), standing AS (
+        SELECT s, k, r.*, v.tried, v.matched, v.is_proven IS TRUE AS is_proven, v.is_inner,
+               claim.place IS NOT NULL AND (r.key_number = ANY (claim.numbers)) IS NOT TRUE AS is_disputed,
+               r.likelihood + coalesce(v.matched::numeric / nullif(v.tried, 0), 0) AS weight
+        FROM unnest(raised) r JOIN (SELECT s, row_number() OVER () FROM unnest(suspects) s) listed(s, place) USING (place)
+        JOIN unnest(keys) k ON k.number = r.key_number
+        LEFT JOIN _snowflake.value_scores(keys, suspects, raised) v USING (place, key_number)
+        LEFT JOIN claim USING (place)
+        WHERE CASE WHEN r.is_in_code OR v.is_proven OR (s).type_value IS NOT NULL AND r.likelihood > 1 THEN true
+                   WHEN v.matched IS NULL OR k.change = 'restore' THEN r.likelihood > 0
+                   WHEN r.likelihood > 1 OR r.likelihood = 1 AND (s).type_col IS NOT NULL THEN v.matched > 0
+                   ELSE r.likelihood = 1 AND v.matched > 0 AND v.matched >= v.tried * 0.5 END
+    ), ranked AS (
+        SELECT *, row_number() OVER best, max(weight) OVER (PARTITION BY place) AS top,
+               bool_or(is_proven) OVER (PARTITION BY place) AS has_proof,
+               -- A polymorphic column goes by its types, unless they say nothing and its own name says which key.
+               bool_or((s).type_value IS NOT NULL AND likelihood > 1) OVER pair
+               OR bool_or((s).type_value IS NOT NULL) OVER pair
+                  AND NOT bool_or((s).type_value IS NULL AND likelihood = 3) OVER pair AS is_typed
+        FROM standing
+        WINDOW best AS (PARTITION BY place ORDER BY is_proven DESC, is_in_code DESC, weight DESC, key_number),
+               pair AS (PARTITION BY (s).rel, (s).col, key_number)
+    )
+    SELECT s, k, likelihood, is_in_code, is_proven,
+           is_inner IS TRUE OR (s).field IS NOT NULL OR (s).class IN ('json', 'ltree')
+               OR (s).class = 'text' AND NOT (s).is_array AND _snowflake.is_path_name((s).spelled),
+           is_disputed, row_number = 1, tried, matched, NULL::text
+    FROM ranked
+    WHERE (is_proven OR is_in_code OR NOT has_proof AND weight > top - 1)
+      AND is_typed = ((s).type_value IS NOT NULL);
+END
+$$;
+
+-- Whether any row of a column has one of the IDs that undo takes back. A sample would miss the few that are new.
+CREATE FUNCTION _snowflake.holds_ids(s _snowflake.suspect, k _snowflake.key) RETURNS boolean
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET enable_nestloop = on AS $$
+    SELECT _snowflake.query_as_owner(s.rel, format(
+        'SELECT ''{}''::text[] FROM (SELECT %s AS id FROM %s t%s) held JOIN %s k ON k.%I::text = held.id::text'
+        ' WHERE k.%5$I >= %s LIMIT 1', format(CASE WHEN s.is_array THEN 'unnest(t.%I)' ELSE 't.%I' END, s.col), s.rel,
+        CASE WHEN s.type_value IS NOT NULL THEN format(' WHERE t.%I::text = $1[1]', s.type_col) END, k.tbl, k.col,
+        CASE WHEN k.was_renumbered THEN 1
+             ELSE coalesce((_snowflake.record_of(k.tbl, k.col)->>'first_id')::bigint, 9223372036854775807) END),
+        ARRAY[s.type_value]) IS NOT NULL
+$$;
+
+--   follow    it joins the key's family
+--   doubt     it blocks, until the user says whether it is a reference
+--   embedded  it blocks, since no migration can change the keys in it
+--   retype    it blocks: it is empty and polymorphic, so any type may come, and new IDs will not fit
+--   mention   it cannot be known, or the key's renumbering is past
+--   NULL      no harm will come to it
+CREATE FUNCTION _snowflake.verdict_on(r _snowflake.likely_reference) RETURNS text
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    s _snowflake.suspect := r.suspect;
+    k _snowflake.key := r.key;
+    is_untyped boolean := s.type_col IS NOT NULL AND s.type_value IS NULL AND r.likelihood < 3;
+BEGIN
+    IF r.is_inner THEN
+        RETURN CASE WHEN k.change = 'renumber' AND r.matched > 0 OR r.is_proven AND k.change = 'restore'
+                    THEN 'embedded' END;
+    ELSIF k.was_renumbered AND k.change = 'widen' OR _snowflake.has_foreign_part(s.rel)
+          OR NOT r.is_in_code AND NOT _snowflake.owns(s.rel) THEN
+        RETURN 'mention';
+    ELSIF k.change = 'restore' THEN
+        RETURN CASE WHEN NOT _snowflake.holds_ids(s, k) THEN NULL
+                    WHEN is_untyped AND k.was_renumbered THEN 'doubt' ELSE 'follow' END;
+    ELSIF k.change = 'widen' THEN  -- only digits as text could lose by it, as they become bigint
+        RETURN CASE WHEN s.is_narrow AND (s.class <> 'text' OR k.kind = 'integer') OR r.is_in_code OR r.matched > 0
+                    THEN 'follow' ELSE 'doubt' END;
+    ELSIF is_untyped AND _snowflake.sample_of(s, true) = '{}' THEN
+        RETURN CASE WHEN s.is_narrow THEN 'retype' END;
+    END IF;
+    RETURN CASE WHEN is_untyped OR r.is_disputed OR s.is_key THEN 'doubt'
+                WHEN r.is_in_code OR k.kind IN ('uuid', 'text') AND (r.is_proven OR r.likelihood > 1 AND r.matched > 0)
+                THEN 'follow' ELSE 'doubt' END;
+END
+$$;

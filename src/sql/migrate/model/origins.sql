@@ -1,0 +1,86 @@
+-- Where a column's values come from, and so which column is a table's key.
+
+-- The names of the functions that an expression calls, directly or through users' functions.
+CREATE FUNCTION _snowflake.called_names(expression text) RETURNS text[]
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    WITH RECURSIVE called(name) AS (
+        SELECT lower(m[1]) COLLATE "C" FROM regexp_matches(expression, '([[:word:]]+)"?[(]', 'g') m
+        UNION
+        SELECT lower(m[1]) COLLATE "C"
+        FROM called JOIN pg_proc p ON lower(p.proname) = called.name AND p.oid >= 16384,
+             regexp_matches(coalesce(pg_get_function_sqlbody(p.oid), p.prosrc), '([[:word:]]+)"? *[(]', 'g') m
+    )
+    SELECT ARRAY(SELECT name FROM called)
+$$;
+
+-- A volatile function of an extension, such as uuid-ossp's, cannot be read, and is taken to draw random values.
+CREATE FUNCTION _snowflake.is_random(expression text) RETURNS boolean
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT NOT names && '{nextval,snowflake_nextval,current_setting}'
+           AND (names && '{random,gen_random_uuid,uuidv4,uuidv7}' OR EXISTS (
+               SELECT FROM pg_proc p JOIN pg_language l ON l.oid = p.prolang
+               WHERE p.proname = ANY (names::name[]) AND p.oid >= 16384 AND l.lanname = 'c' AND p.provolatile = 'v'))
+    FROM _snowflake.called_names(expression) names
+$$;
+
+--   counter    an identity, or nextval() and nothing more
+--   generator  this extension
+--   random     a random UUID or text
+--   other      any other default, such as 1, today's date or a generator of the application's
+--   NULL       no default, or a 0 or '' that only stands in for one
+CREATE FUNCTION _snowflake.origin_of(rel regclass, col name) RETURNS text
+LANGUAGE plpgsql STABLE STRICT SET search_path = pg_catalog, pg_temp SET standard_conforming_strings = on
+SET quote_all_identifiers = off AS $$
+DECLARE
+    a pg_attribute := (SELECT x FROM pg_attribute x WHERE (x.attrelid, x.attname) = (rel, col));
+    expression text := CASE WHEN a.attgenerated = '' THEN _snowflake.column_default(rel, col) END;
+    uncast text := regexp_replace(expression COLLATE "C", '::[[:word:] ."]+([(][0-9,]+[)])?|[()]', '', 'g');
+    class text := _snowflake.type_class(_snowflake.base_of(a.atttypid));
+BEGIN
+    IF a.attidentity <> '' OR uncast COLLATE "C" ~ '^nextval''([^'']|'''')*''$' THEN
+        RETURN 'counter';
+    ELSIF expression IS NULL OR uncast IN ('0', '''0''', '''''') THEN
+        RETURN NULL;
+    ELSIF class = 'integer' AND _snowflake.layout_of(rel, col) IS NOT NULL
+          OR uncast = _snowflake.public_name('snowflake_nextval') THEN
+        RETURN 'generator';
+    ELSIF class IN ('uuid', 'text') AND _snowflake.is_random(expression) THEN
+        RETURN 'random';
+    END IF;
+    RETURN 'other';
+END
+$$;
+
+-- The primary key's only column. Of several, the only one that makes its own values, as in (tenant, id serial),
+-- or else the only one that partitioning has not forced into it.
+CREATE FUNCTION _snowflake.default_key(tbl regclass) RETURNS name
+LANGUAGE plpgsql STABLE STRICT SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    columns name[] := ARRAY(SELECT a.attname FROM pg_constraint k
+                            JOIN pg_attribute a ON a.attrelid = k.conrelid AND a.attnum = ANY (k.conkey)
+                            WHERE k.conrelid = tbl AND k.contype = 'p');
+BEGIN
+    IF cardinality(columns) <= 1 THEN
+        RETURN columns[1];
+    END IF;
+    RETURN coalesce(
+        (SELECT min(col::text) FROM unnest(columns) col WHERE _snowflake.origin_of(tbl, col) <> 'other'
+         HAVING count(*) = 1),
+        (SELECT min(col::text) FROM unnest(columns) col WHERE col <> ALL (_snowflake.partition_columns(tbl))
+         HAVING count(*) = 1));
+END
+$$;
+
+CREATE FUNCTION _snowflake.is_django_database() RETURNS boolean
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT EXISTS (SELECT FROM pg_class c WHERE c.relname = 'django_migrations' AND c.relkind = 'r')
+$$;
+
+-- Whether Django or one of its add-ons has the table's model. Those have 32-bit keys, some over a bigint column.
+CREATE FUNCTION _snowflake.is_framework_table(tbl regclass) RETURNS boolean
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN (SELECT c.relname ~ '^(django_.*|auth_(user(_groups|_user_permissions)?|group(_permissions)?|permission))$'
+            FROM pg_class c WHERE c.oid = tbl) AND _snowflake.is_django_database();
+END
+$$;

@@ -65,7 +65,7 @@ $$;
 
 -- The values of a type column; NULL if it cannot be read.
 CREATE FUNCTION _snowflake.type_values(rel regclass, type_col name, reads_all boolean) RETURNS text[]
-LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE sql STABLE STRICT SET search_path = pg_catalog, pg_temp AS $$
     SELECT _snowflake.query_as_owner(rel, format(
         'SELECT ARRAY(SELECT %1$I::text COLLATE "C" FROM %2$s t WHERE %1$I IS NOT NULL'
         ' UNION SELECT unnest($1) ORDER BY 1 LIMIT 500)', type_col, _snowflake.rows_sql(rel, reads_all)),

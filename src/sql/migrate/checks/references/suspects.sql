@@ -89,7 +89,7 @@ BEGIN
         s.sample := _snowflake.sample(s.rel, s.col, s.class <> 'text');
     END IF;
     RETURN NEXT s;
-    FOR part.type_value IN SELECT unnest(_snowflake.type_values(s.rel, s.type_col, reads_all)) WHERE s.type_col <> '' LOOP
+    FOR part.type_value IN SELECT unnest(_snowflake.type_values(s.rel, s.type_col, reads_all)) LOOP
         part.spelled := _snowflake.snake_case(
             translate(_snowflake.class_name(s.rel, s.type_col, part.type_value), E':\\.', '___')) || '_id';
         RETURN NEXT part;

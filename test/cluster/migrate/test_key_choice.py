@@ -3,9 +3,8 @@
 import pytest
 
 from application_helpers import found, function, told
-from copy_helpers import migrate_online
 from harness import one
-from migration_helpers import column_type, fails, migrate, migrate_all, plan, plan_all
+from migration_helpers import call, column_type, fails, migrate, migrate_all, plan, plan_all
 
 DJANGO = """
     CREATE TABLE django_migrations (id bigserial PRIMARY KEY, app text);
@@ -94,12 +93,12 @@ def test_a_key_of_two_columns_stays_the_key_once_migrated(conn):
 
 
 @pytest.mark.parametrize("entry", ['"Old Log"', 'public."Old Log"', ' PUBLIC."Old Log".ID '])
-@pytest.mark.parametrize("run", [migrate_all, migrate_online])
-def test_exclude_leaves_a_key(owner, run, entry):
+@pytest.mark.parametrize("procedure", ["snowflake_migrate_all", "snowflake_migrate_online"])
+def test_exclude_leaves_a_key(owner, procedure, entry):
     owner.execute('CREATE TABLE "Old Log" (id serial PRIMARY KEY);'
                   "CREATE TABLE t (id serial PRIMARY KEY)")
     assert "exclude" in left(owner, exclude=[entry])['public."Old Log".id']
-    run(owner, None, exclude=[entry])
+    call(owner, procedure, None, exclude=[entry])
     assert migrated(owner) == {"t"}
 
 

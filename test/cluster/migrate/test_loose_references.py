@@ -136,7 +136,7 @@ def test_widening(conn, case):
     said = migrate(conn, "books")
     new_type, new_rows = contents(conn, column)
     assert new_rows == rows
-    assert (new_type != old_type, column in said) == (outcome == FOLLOWS,) * 2, said
+    assert (new_type != old_type, f"{column}\n" in said) == (outcome == FOLLOWS,) * 2, said
 
 
 @pytest.mark.parametrize("case", COLUMNS)

@@ -57,9 +57,9 @@ CREATE FUNCTION _snowflake.with_references(
     k _snowflake.key, following _snowflake.reference[], excluded text[])
 RETURNS _snowflake.key LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    k.found := k.found || ARRAY(SELECT ROW(r.rel, r.col)::_snowflake.table_column FROM unnest(following) r);
+    k.unasked := k.unasked || ARRAY(SELECT ROW(r.rel, r.col)::_snowflake.table_column FROM unnest(following) r);
     k.also := k.also || following;
-    k.exclude := ARRAY(SELECT DISTINCT unnest(k.exclude || excluded) ORDER BY 1);
+    k.ruled_out := ARRAY(SELECT DISTINCT unnest(k.ruled_out || excluded) ORDER BY 1);
     RETURN k;
 END
 $$;
@@ -82,7 +82,7 @@ BEGIN
     FOREACH r IN ARRAY judged LOOP
         CONTINUE WHEN _snowflake.is_excluded(r, exclude)
                    OR (r.key).change = 'widen' AND _snowflake.suspect_name(r) = ANY (remapped);
-        IF _snowflake.suspect_name(r) = ANY ((r.key).exclude) THEN
+        IF _snowflake.suspect_name(r) = ANY ((r.key).ruled_out) THEN
             CONTINUE WHEN NOT (r.suspect).is_narrow;
             r.verdict := 'mention';
         END IF;
@@ -165,7 +165,7 @@ CREATE FUNCTION _snowflake.with_exclusions_offered(findings _snowflake.finding[]
 RETURNS _snowflake.finding[] LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     SELECT ARRAY(
         SELECT ROW(f.severity, f.code, f.object, f.detail || CASE WHEN f.severity = 'blocker' AND f.object IN (
-                       SELECT _snowflake.column_name(c.rel, c.col) FROM unnest(job.keys) k, unnest(k.found) c)
+                       SELECT _snowflake.column_name(c.rel, c.col) FROM unnest(job.keys) k, unnest(k.unasked) c)
                    THEN format('. It has no foreign key; if it is no reference, pass exclude => ARRAY[%L]', f.object)
                    ELSE '' END, f.sql, f.key_numbers)::_snowflake.finding
         FROM unnest(findings) f)

@@ -99,7 +99,7 @@ BEGIN
     k.new_id_type := 'int8'::regtype;
     k := _snowflake.with_change(k, request, earlier, row_limit);
     k.is_named := (tbl = ANY (request.tables)) IS TRUE;
-    k.exclude := ARRAY(SELECT name #>> '{}' FROM jsonb_path_query(record, '$.*.exclude[*] ? (@ != null)') name);
+    k.ruled_out := ARRAY(SELECT name #>> '{}' FROM jsonb_path_query(record, '$.*.ruled_out[*] ? (@ != null)') name);
     k.also := _snowflake.references_of(
         k, _snowflake.lasting_references(k, earlier, exclude), named, _snowflake.type_class(
             _snowflake.base_type(tbl, CASE WHEN k.was_renumbered THEN coalesce(k.keep_old_as, col) ELSE col END)));

@@ -34,7 +34,7 @@ $$;
 CREATE FUNCTION _snowflake.key_options(k _snowflake.key) RETURNS jsonb
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    RETURN to_jsonb(k) - '{number,tbl,col,also,map,has_map,new_id_type,is_named,found}'::text[];
+    RETURN to_jsonb(k) - '{number,tbl,col,also,map,has_map,new_id_type,is_named,unasked}'::text[];
 END
 $$;
 
@@ -45,7 +45,7 @@ BEGIN
     RETURN (SELECT coalesce(jsonb_agg(jsonb_strip_nulls(jsonb_build_object(
                        'role', role, 'table', r.rel::text, 'column', r.col, 'when_col', r.when_col,
                        'when_value', r.when_value, 'stays_text', r.stays_text,
-                       'found', nullif(ROW(r.rel, r.col)::_snowflake.table_column = ANY (k.found), false)))), '[]')
+                       'found', nullif(ROW(r.rel, r.col)::_snowflake.table_column = ANY (k.unasked), false)))), '[]')
             FROM unnest(k.also) r WHERE r.is_new);
 END
 $$;
@@ -168,12 +168,12 @@ BEGIN
         ORDER BY c.ordinality
     LOOP
         k := jsonb_populate_record(NULL::_snowflake.key,
-                                   next.options - '{number,tbl,col,also,new_id_type,found}'::text[]);
+                                   next.options - '{number,tbl,col,also,new_id_type,unasked}'::text[]);
         k.number := next.ordinality;
         k.tbl := next.rel;
         k.col := next.col;
         k.also := _snowflake.recorded_references(next.record);
-        k.found := _snowflake.recorded_finds(next.record);
+        k.unasked := _snowflake.recorded_finds(next.record);
         k.map := _snowflake.default_map_name(next.rel, next.col);
         k.has_map := false;
         k.new_id_type := 'int8'::regtype;

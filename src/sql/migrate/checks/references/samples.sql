@@ -13,7 +13,7 @@ BEGIN
 END
 $$;
 
--- Some rows of a table to look at, as a FROM item: all of them, or else its first and its last.
+-- Some rows of a table to look at, as a FROM item: all of them, or else ten from its last page and then its first.
 CREATE FUNCTION _snowflake.rows_sql(rel regclass, reads_all boolean) RETURNS text
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
@@ -46,8 +46,9 @@ CREATE FUNCTION _snowflake.sample(
 RETURNS text[] LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     query text := format(
-        'SELECT ARRAY(SELECT v FROM (SELECT %1$I::text COLLATE "C" FROM %%s t WHERE %1$I IS NOT NULL'
-        ' AND pg_column_size(%1$I) < 10000%2$s LIMIT 1010) head(v) GROUP BY v ORDER BY hashtext(v) LIMIT 30)',
+        'SELECT ARRAY(SELECT v FROM (SELECT %1$I::text COLLATE "C", row_number() OVER () FROM %%s t'
+        ' WHERE %1$I IS NOT NULL AND pg_column_size(%1$I) < 10000%2$s LIMIT 1010) head(v, place)'
+        ' GROUP BY v ORDER BY min(place) > 10, hashtext(v) LIMIT 30)',
         replace(col, '%', '%%'),
         CASE WHEN type_value IS NOT NULL THEN format(' AND %I::text = $1[1]', replace(type_col, '%', '%%')) END);
     found text[];

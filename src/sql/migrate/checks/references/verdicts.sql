@@ -21,11 +21,15 @@ CREATE FUNCTION _snowflake.likely_references(
 RETURNS SETOF _snowflake.likely_reference
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET enable_nestloop = off AS $$
 DECLARE
-    keys _snowflake.key[] := (m.job).keys;
-    suspects _snowflake.suspect[] := _snowflake.suspects(m, ignored);
+    keys _snowflake.key[] := ARRAY(  -- whatever a renumbered key held, it holds integers now
+        SELECT CASE WHEN k.was_renumbered THEN jsonb_populate_record(k, '{"kind": "integer"}') ELSE k END
+        FROM unnest((m.job).keys) k);
+    suspects _snowflake.suspect[];
     named _snowflake.suspicion[];
     raised _snowflake.suspicion[];
 BEGIN
+    m.job.keys := keys;
+    suspects := _snowflake.suspects(m, ignored);
     IF cardinality(suspects) = 0 THEN
         RETURN;
     END IF;

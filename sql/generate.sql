@@ -6,7 +6,7 @@ CREATE TEMP TABLE item (id bigint PRIMARY KEY DEFAULT snowflake_nextval(), n ser
 INSERT INTO item (before) SELECT clock_timestamp() FROM generate_series(1, 20000);
 SELECT bool_and(id > previous) AS rising,
        bool_and(snowflake_timestamp(id) BETWEEN date_trunc('milliseconds', earlier) AND clock_timestamp()) AS truthful,
-       max(id) = snowflake_lastval() AS is_last, lastval()
+       max(id) = snowflake_lastval() AS is_last, max(id) = lastval() AS is_lastval
 FROM (SELECT id, lag(id) OVER w AS previous, lag(before) OVER w AS earlier FROM item WINDOW w AS (ORDER BY n)) t;
 
 SELECT count(*), count(DISTINCT id), bool_and(id > previous) AS rising, max(id) = snowflake_lastval() AS is_last

@@ -11,8 +11,8 @@ RETURN (tick << (layout).time_shift) | (sequence << (layout).sequence_shift)
 CREATE FUNCTION _snowflake.id_of_draw(layout _snowflake.parsed_layout, worker int, drawn bigint) RETURNS bigint
 LANGUAGE sql VOLATILE
 RETURN CASE WHEN (layout).tick_ms = 1 AND _snowflake.worker_fits(layout, worker)
-                AND drawn # _snowflake.counter_at(_snowflake.clock_ms())
-                    < _snowflake.usable_draws(1::bigint << (layout).sequence_bits)
+                AND _snowflake.clock_is_at(drawn >> 20)
+                AND drawn & ((1 << 20) - 1) < _snowflake.usable_draws(1::bigint << (layout).sequence_bits)
                 AND (drawn >> 20) - (layout).epoch_ms BETWEEN 0 AND (layout).last_tick
             THEN _snowflake.pack(layout, (drawn >> 20) - (layout).epoch_ms, worker, drawn & 65535) END;
 
@@ -100,23 +100,34 @@ $$;
 
 -- Only a transaction that wrote WAL waits for a flush when it commits, and nextval() seldom writes any. So each
 -- transaction writes some with its first ID, and notes that in a setting that ends with it.
+CREATE FUNCTION _snowflake.write_wal_once() RETURNS boolean
+LANGUAGE sql VOLATILE
+RETURN current_setting('snowflake_portable.wrote_wal', true) IS NOT DISTINCT FROM '1'
+    OR set_config('snowflake_portable.wrote_wal', setval('_snowflake.commit_flush', 1)::text, true) IS NOT NULL;
+
+-- lastval() gives this connection's value of the sequence that nextval() touched last, and setval() sets that value.
+-- The arguments run in order, so the draw for `id` comes before this nextval().
 CREATE FUNCTION _snowflake.hand_out(id bigint) RETURNS bigint
 LANGUAGE sql VOLATILE
-RETURN setval('_snowflake.last_id', id,
-    current_setting('snowflake_portable.wrote_wal', true) IS NOT DISTINCT FROM '1'
-    OR set_config('snowflake_portable.wrote_wal', setval('_snowflake.commit_flush', 1)::text, true) IS NOT NULL);
+RETURN setval('_snowflake.last_id', id, nextval('_snowflake.last_id') IS NOT NULL AND _snowflake.write_wal_once());
 
 -- A NULL worker is the database's own.
 -- A SET search_path would add much to the cost of an ID. So this body has no operator and no bare name, and
 -- leaves the arithmetic to functions whose names were resolved when they were created.
+-- The layout is spelt out so that the expanded call reads each field directly, which saves a tenth of the cost.
 CREATE FUNCTION _snowflake.next_id(layout _snowflake.parsed_layout, worker int) RETURNS bigint
 LANGUAGE plpgsql SECURITY DEFINER AS $$
 DECLARE
     drawn bigint := pg_catalog.nextval('_snowflake.counter');
-    number int := coalesce(worker, _snowflake.worker_number());
 BEGIN
-    RETURN _snowflake.hand_out(coalesce(_snowflake.id_of_draw(layout, number, drawn),
-                                        _snowflake.next_id_under_lock(layout, number)));
+    RETURN _snowflake.hand_out(coalesce(
+        _snowflake.id_of_draw(
+            ROW(layout.epoch_ms, layout.tick_ms, layout.last_tick, layout.last_id,
+                layout.time_bits, layout.datacenter_bits, layout.worker_bits, layout.process_bits,
+                layout.sequence_bits, layout.time_shift, layout.datacenter_shift, layout.worker_shift,
+                layout.process_shift, layout.sequence_shift)::_snowflake.parsed_layout,
+            coalesce(worker, _snowflake.worker_number()), drawn),
+        _snowflake.next_id_under_lock(layout, coalesce(worker, _snowflake.worker_number()))));
 END
 $$;
 

@@ -24,7 +24,6 @@ BEGIN
     CREATE SEQUENCE _snowflake.commit_flush;
     COMMENT ON SEQUENCE _snowflake.commit_flush IS 'Set so that a transaction that took IDs flushes the WAL';
     CREATE SEQUENCE _snowflake.last_id MINVALUE 0;
-    COMMENT ON SEQUENCE _snowflake.last_id IS 'Its currval is snowflake_lastval()';
     IF current_setting('server_version_num')::int >= 150000 THEN
         ALTER SEQUENCE _snowflake.last_id SET UNLOGGED;
     END IF;
@@ -32,5 +31,15 @@ BEGIN
     -- snowflake_set_worker() changes these two.
     CREATE TYPE _snowflake.witness AS (moved int);
     CREATE FUNCTION _snowflake.worker_number() RETURNS int LANGUAGE sql IMMUTABLE RETURN NULL::int;
+END
+$$;
+
+-- Each ID draws from last_id, which must not fail whatever it was set to. Release 0.2.0 made it without CYCLE.
+DO $$
+BEGIN
+    IF NOT (SELECT s.seqcycle FROM pg_sequence s WHERE s.seqrelid = '_snowflake.last_id'::regclass) THEN
+        ALTER SEQUENCE _snowflake.last_id CYCLE;
+        COMMENT ON SEQUENCE _snowflake.last_id IS 'Passes a connection''s last ID to lastval() and snowflake_lastval()';
+    END IF;
 END
 $$;

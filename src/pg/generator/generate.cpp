@@ -7,6 +7,7 @@
 #include "pg/base/clock.h"
 #include "pg/base/nodes.h"
 #include "pg/base/shared_state.h"
+#include "pg/generator/lastval.h"
 #include "pg/generator/mark.h"
 #include "pg/generator/refusal.h"
 #include "pg/generator/settings.h"
@@ -30,7 +31,7 @@ unsigned kept_replaced = 0;
 unsigned windows_forgotten = 0;
 
 BackendSlot* slot = nullptr;  // set before any window is
-bool has_lastval = false;
+bool has_lastval = false;     // likewise
 ProcessUtility_hook_type next_utility_hook = nullptr;
 
 KeptWindow& kept_window(const Layout& layout, int32_t worker_argument) {
@@ -119,6 +120,7 @@ pg_noinline IdRun take_under_lock(FunctionCallInfo fcinfo, KeptWindow& entry, in
     }
     const unsigned forgotten_before = windows_forgotten;
     const Step result = step_until_issued(request, sequence);
+    has_lastval = true;
     // Locking the mark reads invalidations, which may have been about the mark itself.
     if (windows_forgotten == forgotten_before) entry.window = result.window;
     return result.ids;
@@ -130,11 +132,11 @@ pg_attribute_always_inline IdRun take(FunctionCallInfo fcinfo, KeptWindow& entry
     return likely(ids.count != 0) ? ids : take_under_lock(fcinfo, entry, count);
 }
 
-pg_attribute_always_inline Datum hand_out(int64_t id) {
+pg_attribute_always_inline Datum hand_out(FunctionCallInfo fcinfo, int64_t id) {
     BackendSlot& mine = *slot;
     mine.last_id.set(id);
     mine.counts.issued.add(1);
-    has_lastval = true;
+    note_id(fcinfo, id);
     PG_RETURN_INT64(id);
 }
 
@@ -143,6 +145,8 @@ void after_utility(Node* statement) {
         if (discard->target == DISCARD_ALL) settings_were_reset(nullptr);
         if (discard->target == DISCARD_ALL || discard->target == DISCARD_SEQUENCES) {
             has_lastval = false;
+            forget_windows();
+            forget_lastval();
         }
     } else if (const auto* set = NODE_AS(VariableSetStmt, statement)) {
         if (set->kind == VAR_RESET || set->kind == VAR_RESET_ALL) settings_were_reset(set->name);
@@ -155,8 +159,11 @@ void on_utility(PlannedStmt* statement, const char* text, bool read_only_tree,
     // Other statements, such as ROLLBACK, can free their own tree.
     Node* node = statement->utilityStmt;
     const bool watched = IsA(node, DiscardStmt) || IsA(node, VariableSetStmt);
+    const bool copies = IsA(node, CopyStmt);
+    if (copies) settle_lastval();  // it may fill an identity column
     (next_utility_hook != nullptr ? next_utility_hook : standard_ProcessUtility)(
         statement, text, read_only_tree, context, params, environment, destination, completion);
+    if (copies && last_id.watches != 0) settle_lastval();
     if (watched) after_utility(node);
 }
 
@@ -225,11 +232,11 @@ LiveUse make_way_for_import(const Layout& layout, int64_t tick, int64_t import_b
 }
 
 SNOWFLAKE_FUNCTION(snowflake_nextval) {
-    return hand_out(take(fcinfo, kept[0], 1).first);
+    return hand_out(fcinfo, take(fcinfo, kept[0], 1).first);
 }
 
 SNOWFLAKE_FUNCTION(snowflake_nextval_in_layout) {
-    return hand_out(take(fcinfo, kept_window(layout_arg(fcinfo, 0), kUnset), 1).first);
+    return hand_out(fcinfo, take(fcinfo, kept_window(layout_arg(fcinfo, 0), kUnset), 1).first);
 }
 
 SNOWFLAKE_FUNCTION(snowflake_nextval_for_worker) {
@@ -238,7 +245,7 @@ SNOWFLAKE_FUNCTION(snowflake_nextval_for_worker) {
         ereport(ERROR, errcode(ERRCODE_NUMERIC_VALUE_OUT_OF_RANGE),
                 errmsg("worker number %d is negative", worker), errhint("Pass 0 or more."));
     }
-    return hand_out(take(fcinfo, kept_window(layout_arg(fcinfo, 0), worker), 1).first);
+    return hand_out(fcinfo, take(fcinfo, kept_window(layout_arg(fcinfo, 0), worker), 1).first);
 }
 
 SNOWFLAKE_FUNCTION(snowflake_nextvals) {
@@ -254,7 +261,7 @@ SNOWFLAKE_FUNCTION(snowflake_nextvals) {
     }
     --reserved.count;
     reinterpret_cast<ReturnSetInfo*>(fcinfo->resultinfo)->isDone = ExprMultipleResult;
-    return hand_out(reserved.first);
+    return hand_out(fcinfo, reserved.first);
 }
 
 // Tells the planner how many rows snowflake_nextvals returns.

@@ -9,6 +9,7 @@
 #include "pg/base/clock.h"
 #include "pg/base/extension.h"
 #include "pg/base/problem.h"
+#include "pg/generator/lastval.h"
 #include "pg/import/import.h"
 #include "pg/types/layout_type.h"
 
@@ -158,7 +159,9 @@ SNOWFLAKE_FUNCTION(snowflake_nextval_at) {
         caller_for(PG_GETARG_OID(1), PG_ARGISNULL(2) ? nullptr : NameStr(*PG_GETARG_NAME(2)),
                    PG_ARGISNULL(3) ? kUnset : PG_GETARG_INT32(3));
     const int64_t tick = tick_of(PG_GETARG_TIMESTAMPTZ(0), caller.import->target().layout);
-    PG_RETURN_INT64(caller.import->next(tick, *caller.rows));
+    const int64_t id = caller.import->next(tick, *caller.rows);
+    note_id(fcinfo, id);
+    PG_RETURN_INT64(id);
 }
 
 // Called for each row of the record that a dump brings. The column may have lost its layout by now,

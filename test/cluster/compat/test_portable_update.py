@@ -47,7 +47,7 @@ def test_an_update_keeps_everything_and_equals_a_first_run(server, released_scri
         parts = conn.execute("TABLE parts ORDER BY id").fetchall()
         conn.execute(portable.script())
         assert conn.execute("TABLE parts ORDER BY id").fetchall() == parts
-        assert last < one(app, INSERT) < one(conn, INSERT)
+        assert last < one(app, INSERT) == one(app, "SELECT lastval()") < one(conn, INSERT)
         assert one(conn, "SELECT array_agg(DISTINCT worker) FROM parts") == [9]
     assert schema(server, name) == schema(server, fresh)
     assert any(line.endswith("snowflake_lastval() TO pg_monitor;") for line in schema(server, name))

@@ -1,11 +1,12 @@
-"""True and false warnings about columns, on the schemas that Debian ships.
+"""What a migration does unasked, on the schemas that Debian ships.
 
 Each package is fetched with `apt-get download`, and never installed. Its schema is loaded with the
-rows that its script inserts, and planned with every key at once: widened, and then renumbered.
+rows that its script inserts, and migrated with no `accept`: by a bare call, and by one that names
+every integer key, since a bare call leaves those that the application numbers itself.
 warning_labels.txt says which columns hold a key and have no foreign key, and which only seem to.
 
-The schemas that declare foreign keys give a second figure, which needs no labels: with those
-dropped, how many of their columns do the warnings find?
+The schemas that declare foreign keys give a further figure, which needs no labels: with those
+dropped, how many of their columns does a renumbering's plan find?
 """
 
 import gzip
@@ -14,7 +15,10 @@ import re
 import subprocess
 import tarfile
 import tempfile
+from collections import Counter
 from pathlib import Path
+
+import psycopg
 
 SCRIPTS = {
     "roundcube-core": "roundcube/SQL/postgres.initial.sql",
@@ -39,7 +43,10 @@ FOREIGN_KEYS = """
                 THEN format('%%s.%%I', f.conrelid::regclass, a.attname) END
     FROM pg_constraint f JOIN pg_attribute a ON (a.attrelid, a.attnum) = (f.conrelid, f.conkey[1])
     WHERE f.contype = 'f'"""
-ABOUT_COLUMNS = ("likely_reference", "likely_polymorphic", "json_reference")
+COUNTERS = """
+    SELECT count(*) FROM snowflake_survey()
+    WHERE source IN ('sequence', 'identity') AND tbl = ANY (%s::regclass[])"""
+ABOUT_COLUMNS = ("likely_reference", "embedded_key", "reference_follows")
 
 
 def fetch(package):
@@ -67,37 +74,58 @@ def read_labels():
     return labels
 
 
-def warnings(conn, tables, renumber):
-    """How many there are, and the columns that they name."""
-    rows = conn.execute(
-        "SELECT code, object || ' ' || detail"
-        " FROM snowflake_migration_plan_all(%s::regclass[], renumber => %s)"
-        " WHERE severity = 'warning'", [tables, renumber]).fetchall()
-    return len(rows), {name for code, text in rows if code in ABOUT_COLUMNS
-                       for name in re.findall(r'public\.([\w"]+\.[\w"]+)', text)}
+def named_columns(conn, tables, renumber, codes=ABOUT_COLUMNS):
+    """The columns that the plan's findings with these codes are about."""
+    details = conn.execute(
+        "SELECT detail FROM snowflake_migration_plan_all(%s::regclass[], renumber => %s)"
+        " WHERE code = ANY (%s)", [tables, renumber, list(codes)]).fetchall()
+    return {name for text, in details for name in re.findall(r'public\.([\w"]+\.[\w"]+)', text)}
+
+
+def migrated_keys(conn, tables):
+    """How many keys a call migrates. It is rolled back."""
+    try:
+        with conn.transaction(force_rollback=True):
+            conn.execute("CALL snowflake_migrate_all(%s::regclass[])", [tables])
+            return conn.execute("SELECT count(*) FROM snowflake_migrations").fetchone()[0]
+    except psycopg.errors.ObjectNotInPrerequisiteState as error:
+        print(f"    {error.diag.message_detail}")
+        return 0
 
 
 def measure(bench, conn, package, labels):
     tables = conn.execute(KEYS).fetchone()[0]
-    bench.figure(f"{package}: keys", len(tables))
-    bench.figure("  warnings when widening", warnings(conn, tables, False)[0])
-    count, named = warnings(conn, tables, True)
-    bench.figure("  warnings when renumbering", count)
-    bench.figure("    columns that are true", len(named & labels["true"]))
-    bench.figure("    columns that are false", len(named & labels["false"]))
-    bench.figure("    true columns that are missed", len(labels["true"] - named))
-    if unlabelled := named - labels["true"] - labels["false"]:
+    widened = named_columns(conn, tables, False, ["reference_follows"])
+    doubted = named_columns(conn, tables, True)
+    figures = Counter({
+        "integer keys": len(tables),
+        "  migrated when all are named": migrated_keys(conn, tables),
+        "  counters": conn.execute(COUNTERS, [tables]).fetchone()[0],
+        "  migrated by a bare call": migrated_keys(conn, None),
+        "columns widened unasked": len(widened),
+        "  no references": len(widened - labels["true"]),
+        "columns that block a renumbering": len(doubted),
+        "  no references either": len(doubted - labels["true"]),
+        "  references that are missed": len(labels["true"] - doubted)})
+    print(f"  {package}")
+    for name, count in figures.items():
+        bench.figure("  " + name, count)
+    if missed := labels["true"] - doubted:
+        print(f"    missed: {' '.join(sorted(missed))}")
+    if unlabelled := (widened | doubted) - labels["true"] - labels["false"]:
         print(f"    not labelled: {' '.join(sorted(unlabelled))}")
 
     foreign_keys = conn.execute(FOREIGN_KEYS, [tables]).fetchall()
     if declared := {column for _, column in foreign_keys if column}:
         conn.execute(";".join(statement for statement, _ in foreign_keys))
         bench.figure(f"  of {len(declared)} foreign keys' columns, found without them",
-                     len(declared & warnings(conn, tables, True)[1]))
+                     len(declared & named_columns(conn, tables, True)))
+    return figures
 
 
 def run(bench):
     labels = read_labels()
+    total = Counter()
     with bench.server({"fsync": "off", "shared_buffers": "128MB"}) as server:
         for package in SCRIPTS:
             script = fetch(package)
@@ -107,4 +135,12 @@ def run(bench):
             dbname = server.create_database()
             server.run("psql", "-Xq", "-d", dbname, input=script)
             with server.connect(dbname) as conn:
-                measure(bench, conn, package, labels[package])
+                total += measure(bench, conn, package, labels[package])
+    for name, part, whole, goal in [
+            ("counters that a bare call migrates", "  migrated by a bare call", "  counters",
+             {"at_least": 0.9}),
+            ("integer keys that migrate when named", "  migrated when all are named",
+             "integer keys", {"at_least": 0.9}),
+            ("columns widened unasked that are no references", "  no references",
+             "columns widened unasked", {"at_most": 0.02})]:
+        bench.target(name, total[part] / max(total[whole], 1), **goal)

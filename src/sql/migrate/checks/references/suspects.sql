@@ -85,6 +85,9 @@ LANGUAGE plpgsql STABLE ROWS 2 SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     part _snowflake.suspect := s;
 BEGIN
+    IF reads_all AND _snowflake.owns(s.rel) THEN
+        PERFORM pg_relation_size(s.rel);  -- waits for a table that is locked, which a sample would pass over
+    END IF;
     IF reads_all AND s.class IN ('json', 'text', 'ltree') THEN
         s.sample := _snowflake.sample(s.rel, s.col, s.class <> 'text');
     END IF;

@@ -10,7 +10,8 @@ CREATE TYPE _snowflake.suspicion AS (
 );
 
 -- From the name of a column, a field or a type. A plural with no mark of a key is a count, unless it is an array;
--- and orders.order_no is no reference to orders. A parent_id is its own table's, or in a twin that of the original.
+-- orders.order_no is no reference to orders; and where the key is called actionid, nor is a bare action. A parent_id
+-- is its own table's, or in a twin that of the original.
 CREATE FUNCTION _snowflake.named_suspicions(keys _snowflake.key[], suspects _snowflake.suspect[])
 RETURNS SETOF _snowflake.suspicion
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET enable_nestloop = off AS $$
@@ -21,14 +22,24 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET enable_nestloop = 
                    THEN _snowflake.original_name((s).rel) || '_id' END AS twin
         FROM (SELECT s, row_number() OVER (), s.field IS NULL AND s.type_col IS NULL FROM unnest(suspects) s)
             listed(s, place, is_column)
+    ), name AS MATERIALIZED (
+        SELECT row_number() OVER ()::int AS n, s.place, s.schema, x.*
+        FROM s, unnest(ARRAY[spelled, twin]) WITH ORDINALITY x(name, choice)
+        WHERE x.name IS NOT NULL
+    ), match AS (
+        SELECT name.place, k.key_number, k.likelihood, k.is_marked, k.is_whole,
+               rank() OVER (PARTITION BY name.place ORDER BY choice)
+        FROM _snowflake.named_keys(keys, ARRAY(SELECT name FROM name ORDER BY n),
+                                   ARRAY(SELECT schema FROM name ORDER BY n)) k
+        JOIN name ON name.n = k.place
     )
     SELECT place, n.key_number,
            CASE WHEN n.is_marked OR s.is_array OR s.class IN ('integer', 'uuid') THEN n.likelihood ELSE 0 END, false
-    FROM _snowflake.named_keys(keys, ARRAY(SELECT coalesce(twin, spelled) FROM s ORDER BY place),
-                               ARRAY(SELECT schema FROM s ORDER BY place)) n
-    JOIN s USING (place) LEFT JOIN unnest(keys) k ON k.number = n.key_number
-    WHERE (n.is_marked OR s.is_array OR right(s.spelled, 1) <> 's' OR right(s.spelled, 2) IN ('ss', 'us'))
+    FROM match n JOIN s USING (place) LEFT JOIN unnest(keys) k ON k.number = n.key_number
+    WHERE rank = 1 AND (n.is_marked OR s.is_array OR right(s.spelled, 1) <> 's' OR right(s.spelled, 2) IN ('ss', 'us'))
       AND (s.rel = k.tbl AND s.field IS NULL AND s.type_value IS NULL AND (n.is_whole OR NOT n.is_marked)) IS NOT TRUE
+      AND (n.is_marked OR s.is_array OR _snowflake.unmarked(_snowflake.snake_case(k.col)) NOT IN (
+               '', _snowflake.snake_case(k.col)) IS NOT TRUE)
       AND NOT s.is_key AND (s.type_value IS NULL OR n.likelihood > 1)
     UNION ALL
     SELECT place, k.number, 3, false FROM s JOIN unnest(keys) k ON k.tbl = s.rel

@@ -107,16 +107,13 @@ HARMLESS = {
     "another table's branch": SERIAL + TRAIL + trigger(
         f"IF TG_TABLE_NAME = 'u' THEN {LOG}; END IF;"
         f"CASE TG_OP WHEN 'INSERT' THEN NULL; ELSE {LOG}; END CASE"),
-    "handled": SERIAL + TRAIL + trigger(f"BEGIN {LOG}; EXCEPTION WHEN OTHERS THEN NULL; END"),
     "disabled": SERIAL + TRAIL + trigger(LOG) + "ALTER TABLE t DISABLE TRIGGER g",
-    "fills a missing key": SERIAL + trigger(
-        "IF NEW.id IS NULL THEN NEW.id := nextval('t_id_seq'); END IF", "BEFORE INSERT"),
     "keeps a given key": SERIAL + trigger("NEW.id := coalesce(NEW.id, 7)", "BEFORE INSERT"),
     "generates": SERIAL + trigger("NEW.id := snowflake_nextval()", "BEFORE INSERT"),
     "overloaded": SERIAL + NARROW + """CREATE VIEW v AS SELECT narrow(id) FROM t;
         CREATE FUNCTION narrow(bigint) RETURNS bigint RETURN $1""",
     "many shapes": SERIAL + """CREATE VIEW v (a, b, c, d, e, f, g, h, i, j) AS
-        WITH RECURSIVE r(n) AS (SELECT id FROM t UNION SELECT n + 1 FROM r WHERE n < 0)
+        WITH RECURSIVE r(n) AS (SELECT id FROM t UNION SELECT n FROM r WHERE n < 0)
         SELECT greatest(id, 1), nullif(id, 0), lag(id) OVER (), sum(id), ARRAY[id],
                (id, 1) > (2, 3),
                CASE id WHEN 1 THEN 0 ELSE id END, id = ANY (ARRAY(TABLE r)), -id, to_json(id)

@@ -1,4 +1,4 @@
-// The entry point of flow.h, and its result.
+// The entry points of flow.h, and their result.
 #include "pg/migrate/application/flow.h"
 
 #include "pg/migrate/arrays.h"
@@ -46,6 +46,14 @@ ReturnSetInfo* open_result(FunctionCallInfo fcinfo) {
     return result;
 }
 
+// Both entry points take the family first and the search_path last.
+Run start_run(FunctionCallInfo fcinfo) {
+    return {.family = read_family(fcinfo),
+            .search_path = text_to_cstring(PG_GETARG_TEXT_PP(6)),
+            .memory = CurrentMemoryContext,
+            .result = open_result(fcinfo)};
+}
+
 }  // namespace
 
 HTAB* make_table(MemoryContext memory, Size key_size, Size entry_size) {
@@ -62,8 +70,8 @@ const FamilyColumn* family_column(const Run& run, Oid rel, AttrNumber attnum) {
 }
 
 void report(const Place& place, const Use& use) {
-    Datum values[14];
-    bool nulls[14];
+    Datum values[16];
+    bool nulls[16];
     int count = 0;
     const auto add = [&](Datum value, bool present = true) {
         values[count] = value;
@@ -76,7 +84,7 @@ void report(const Place& place, const Use& use) {
     add(ObjectIdGetDatum(place.catalog));
     add(ObjectIdGetDatum(place.object));
     add(ObjectIdGetDatum(place.trigger), OidIsValid(place.trigger));
-    add_text(place.statement);
+    add_text(place.client_text != nullptr ? place.client_text : place.statement);
     add(Int32GetDatum(place.line), place.line > 0);
     add(number_array(use.sources));
     add(BoolGetDatum(use.is_certain && !place.is_guarded));
@@ -86,6 +94,8 @@ void report(const Place& place, const Use& use) {
     add(ObjectIdGetDatum(use.destination), OidIsValid(use.destination));
     add_text(use.variable);
     add_text(OidIsValid(use.type) ? format_type_with_typemod(use.type, use.typmod) : nullptr);
+    add(Int64GetDatum(place.query_id), place.client_text != nullptr);
+    add(0, false);  // is_changed
     tuplestore_putvalues(place.run->result->setResult, place.run->result->setDesc, values, nulls);
 }
 
@@ -93,16 +103,26 @@ void report(const Place& place, const Use& use) {
 
 SNOWFLAKE_FUNCTION(snowflake_follow_keys) {
     using namespace snowflake;
-    flow::Run run{.family = flow::read_family(fcinfo),
-                  .search_path = text_to_cstring(PG_GETARG_TEXT_PP(6)),
-                  .memory = CurrentMemoryContext,
-                  .result = flow::open_result(fcinfo)};
+    flow::Run run = flow::start_run(fcinfo);
     const Elements catalogs = array_argument(fcinfo, 4);
     const Elements objects = array_argument(fcinfo, 5, catalogs.count);
     for (int i = 0; i < catalogs.count; i++) {
         CHECK_FOR_INTERRUPTS();
         flow::follow_object(run, DatumGetObjectId(catalogs.values[i]),
                             DatumGetObjectId(objects.values[i]));
+    }
+    return 0;
+}
+
+SNOWFLAKE_FUNCTION(snowflake_follow_statements) {
+    using namespace snowflake;
+    flow::Run run = flow::start_run(fcinfo);
+    const Elements ids = array_argument(fcinfo, 4);
+    const Elements texts = array_argument(fcinfo, 5, ids.count);
+    for (int i = 0; i < ids.count; i++) {
+        CHECK_FOR_INTERRUPTS();
+        flow::follow_client_statement(run, DatumGetInt64(ids.values[i]),
+                                      TextDatumGetCString(texts.values[i]));
     }
     return 0;
 }

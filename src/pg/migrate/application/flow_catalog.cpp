@@ -15,6 +15,7 @@ struct Catalog {
 };
 
 constexpr Catalog kCatalogs[] = {
+    {AttrDefaultRelationId, "oid", "adrelid", {"adbin"}},
     {ConstraintRelationId, "oid", "conrelid", {"conbin"}},
     {IndexRelationId, "indexrelid", "indrelid", {"indexprs", "indpred"}},
     {PolicyRelationId, "oid", "polrelid", {"polqual", "polwithcheck"}},
@@ -41,7 +42,9 @@ HeapTuple copy_row(Relation catalog, const char* oid_column, Oid object) {
     ScanKeyInit(&key, get_attnum(RelationGetRelid(catalog), oid_column), BTEqualStrategyNumber,
                 F_OIDEQ, ObjectIdGetDatum(object));
     const Oid id = RelationGetRelid(catalog);
-    const Oid index = id == IndexRelationId ? IndexRelidIndexId : get_object_oid_index(id);
+    const Oid index = id == IndexRelationId         ? IndexRelidIndexId
+                      : id == AttrDefaultRelationId ? AttrDefaultOidIndexId
+                                                    : get_object_oid_index(id);
     SysScanDesc scan = systable_beginscan(catalog, index, true, nullptr, 1, &key);
     HeapTuple row = heap_copytuple(systable_getnext(scan));
     systable_endscan(scan);
@@ -58,6 +61,11 @@ void follow_table_part(Place& place, const Catalog& catalog, Oid object) {
     const Datum rel =
         SPI_getbinval(row, columns, SPI_fnumber(columns, catalog.rel_column), &is_null);
     Scope scope{.place = &place, .rel = DatumGetObjectId(rel)};
+    if (catalog.id == AttrDefaultRelationId) {  // a default, or a generated column's expression
+        const AttrNumber attnum = reinterpret_cast<Form_pg_attrdef>(GETSTRUCT(row))->adnum;
+        Node* value = strip_implicit_coercions(stored_tree(row, columns, "adbin"));
+        return fill_column(place, follow(scope, value), column_term(*place.run, scope.rel, attnum));
+    }
     for (const char* column : catalog.tree_columns)
         follow_all(scope, stored_tree(row, columns, column));
     if (catalog.id == TriggerRelationId) follow_trigger_function(*place.run, row, columns);
@@ -105,7 +113,8 @@ Term* lasting_copy(const Run& run, const Term& term) {
     copy->sources = bms_copy(term.sources);
     copy->variable = nullptr;
     copy->name = nullptr;
-    copy->literal = nullptr;
+    copy->literal = term.literal != nullptr ? pstrdup(term.literal) : nullptr;
+    copy->stepped_from = NIL;
     MemoryContextSwitchTo(caller);
     return copy;
 }

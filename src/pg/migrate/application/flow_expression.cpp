@@ -18,6 +18,7 @@ List* follow_each(Scope& scope, const List* expressions) {
 }
 
 Term element_of(Term array) {
+    if (array.type == UNKNOWNOID) return array;
     array.type = get_base_element_type(array.type);
     array.old_type = get_base_element_type(array.old_type);
     return OidIsValid(array.type) ? array : plain_term(UNKNOWNOID);
@@ -33,15 +34,41 @@ Term array_of(Term element, void* expression) {
     return element;
 }
 
+// The text of a constant that could be a key or a name; otherwise null.
+const char* literal_of(const Const* constant) {
+    const Oid element = get_element_type(constant->consttype);
+    const Oid type = OidIsValid(element) ? element : constant->consttype;
+    if (type != INT2OID && type != INT4OID && type != INT8OID && type != NUMERICOID &&
+        type != TEXTOID && type != VARCHAROID && type != NAMEOID && type != UNKNOWNOID)
+        return nullptr;
+    Oid output = InvalidOid;
+    bool is_varlena = false;
+    getTypeOutputInfo(constant->consttype, &output, &is_varlena);
+    const char* text = OidOutputFunctionCall(output, constant->constvalue);
+    return strcmp(text, "{}") == 0 ? "" : text;
+}
+
+// In a text, NULL takes its type from where it stands, unless it has a cast.
+Term follow_null(Place& place, Const* null) {
+    if (place.is_stored) return term_of(null);
+    Term term = plain_term(UNKNOWNOID);
+    if (list_member_int(place.spelling.lists, null->location)) term.literal = "{...}";
+    if (place.client_text == nullptr) return term;
+    for (const auto* cast : Each<TypeCast>{place.spelling.casts})
+        if (exprLocation(cast->arg) == null->location)
+            return resolve_cast(place, term, null->consttype, null->consttypmod);
+    return term;
+}
+
 Term follow_const(Place& place, Const* constant) {
-    if (constant->constisnull) return place.is_stored ? term_of(constant) : plain_term(UNKNOWNOID);
-    const Oid rel = DatumGetObjectId(constant->constvalue);
-    if (constant->consttype == REGCLASSOID && get_rel_relkind(rel) == RELKIND_SEQUENCE)
-        report(place, {.kind = "sequence", .is_certain = !place.has_tested_key, .target = rel});
+    if (constant->constisnull) return follow_null(place, constant);
     Term term = term_of(constant);
-    if (constant->consttype == TEXTOID) term.literal = TextDatumGetCString(constant->constvalue);
-    // Zero stands for no row, before and after.
-    term.is_constant = !constant->constbyval || constant->constvalue != 0;
+    term.literal = literal_of(constant);
+    if (constant->consttype == INT4OID) term.at_least = DatumGetInt32(constant->constvalue);
+    if (constant->consttype == REGCLASSOID) {
+        term.sequence = DatumGetObjectId(constant->constvalue);
+        note_sequence(place, term.sequence);
+    }
     return term;
 }
 
@@ -131,18 +158,31 @@ Term follow_case(Scope& scope, CaseExpr* choice) {
 
 Term follow_array(Scope& scope, ArrayExpr* array) {
     const Term element = plain_term(array->multidims ? array->array_typeid : array->element_typeid);
-    return array_of(
-        resolve_common(*scope.place, follow_each(scope, array->elements), "ARRAY", element), array);
+    List* terms = follow_each(scope, array->elements);
+    // The list after IN takes its type from what is looked for, if it has none of its own.
+    for (const Term* term : Each<Term>{terms})
+        if (term->type != UNKNOWNOID)
+            return array_of(resolve_common(*scope.place, terms, "ARRAY", element), array);
+    return terms != NIL ? plain_term(UNKNOWNOID) : term_of(array);
 }
 
 Term follow_subscript(Scope& scope, SubscriptingRef* subscript) {
-    follow_all(scope, list_make2(subscript->refupperindexpr, subscript->reflowerindexpr));
+    List* indexes = list_concat_copy(subscript->refupperindexpr, subscript->reflowerindexpr);
+    const bool is_array = type_is_array(subscript->refcontainertype);
+    for (Node* index : Each<Node>{indexes}) {
+        if (index == nullptr) continue;
+        const Term term = follow(scope, strip_implicit_coercions(index));
+        if (is_array && term.has_key())
+            report(*scope.place, {.kind = "subscript", .sources = term.sources});
+    }
     const Term array = follow(scope, subscript->refexpr);
     if (!type_is_array(array.type)) return term_of(subscript);
     if (subscript->refassgnexpr != nullptr)
         return array_of(follow(scope, strip_implicit_coercions(as_node(subscript->refassgnexpr))),
                         subscript);
-    return subscript->reflowerindexpr != NIL ? array : element_of(array);
+    Term part = subscript->reflowerindexpr != NIL ? array : element_of(array);
+    part.literal = nullptr;
+    return part;
 }
 
 // ROW(...)::t fills t's columns by position.
@@ -173,11 +213,7 @@ Term follow_known(Scope& scope, Node* node) {
     Place& place = *scope.place;
     if (auto* var = NODE_AS(Var, node)) return follow_var(scope, var);
     if (auto* constant = NODE_AS(Const, node)) return follow_const(place, constant);
-    if (IsA(node, SQLValueFunction)) {  // such as CURRENT_USER
-        Term setting = term_of(node);
-        setting.is_constant = true;
-        return setting;
-    }
+    if (IsA(node, SetToDefault)) return plain_term(UNKNOWNOID);
     if (auto* param = NODE_AS(Param, node)) return follow_param(scope, param);
     if (auto* field = NODE_AS(FieldSelect, node)) return follow_field(scope, field);
     if (auto* call = NODE_AS(FuncExpr, node)) return follow_function(scope, call);

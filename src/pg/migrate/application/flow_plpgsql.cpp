@@ -1,15 +1,9 @@
 // Follows keys through a PL/pgSQL routine's statements, in the order in which they are written.
-#include <initializer_list>
-
 #include "pg/migrate/application/attempt.h"
 #include "pg/migrate/application/plpgsql_function.h"
 
 namespace snowflake::flow {
 namespace {
-
-Variable* find_no_name(const Names&, const char* const*, int*) {
-    return nullptr;
-}
 
 bool gather_text(Node* node, void* buffer) {
     if (node == nullptr) return false;
@@ -40,6 +34,8 @@ public:
 
     void read() {
         statement(reinterpret_cast<PLpgSQL_stmt*>(compiled_.function->action));
+        for (int i = 0; i < compiled_.function->ndatums; i++)
+            if (compiled_.variables[i] != nullptr) report_walk(place_, *compiled_.variables[i]);
         const int output = compiled_.function->out_param_varno;
         if (output >= 0 && compiled_.variables[output] != nullptr)
             absorb(routine_.result->term, compiled_.variables[output]->term);
@@ -78,7 +74,7 @@ private:
 
     // EXECUTE. Its text is read if it is a constant.
     List* dynamic(const PLpgSQL_expr* command, List* parameters) {
-        Names names{.find = find_no_name};
+        Names names{};
         Term passed{};
         for (const auto* parameter : Each<PLpgSQL_expr>{parameters}) {
             List* columns = query(parameter);
@@ -144,6 +140,12 @@ private:
         place_.is_conditional = was_conditional;
     }
 
+    void repeated(List* body) {
+        place_.loop_depth++;
+        conditional(body);
+        place_.loop_depth--;
+    }
+
     // Reads a branch unless it is never taken. Returns whether it always is.
     bool branch(const PLpgSQL_expr* condition, List* body) {
         Const* known = nullptr;
@@ -197,12 +199,12 @@ private:
     void read(const PLpgSQL_stmt_fori* loop) {
         for (const PLpgSQL_expr* bound : {loop->lower, loop->upper})
             store(loop->var->dno, query(bound));
-        conditional(loop->body);
+        repeated(loop->body);
     }
 
     void read(const PLpgSQL_stmt_foreach_a* loop) {
         store(loop->varno, query(loop->expr));
-        conditional(loop->body);
+        repeated(loop->body);
     }
 
     void read(const PLpgSQL_stmt_open* open) {
@@ -212,10 +214,17 @@ private:
                                                            : cursor(open->curvar);
     }
 
+    void read(const PLpgSQL_stmt_return_query* exit) {
+        List* columns =
+            exit->query != nullptr ? query(exit->query) : dynamic(exit->dynquery, exit->params);
+        check_result(routine_, columns, true);
+        return_columns(routine_, columns);
+    }
+
     template <typename Loop>
     void loop(const Loop* over, List* columns) {
         store_row(over->var, columns);
-        conditional(over->body);
+        repeated(over->body);
     }
 
     template <typename Return>
@@ -254,10 +263,10 @@ private:
             case PLPGSQL_STMT_ASSIGN:
                 return store(AS(assign)->varno, query(AS(assign)->expr));
             case PLPGSQL_STMT_LOOP:
-                return conditional(AS(loop)->body);
+                return repeated(AS(loop)->body);
             case PLPGSQL_STMT_WHILE:
-                branch(AS(while)->cond, AS(while)->body);
-                return;
+                query(AS(while)->cond);
+                return repeated(AS(while)->body);
             case PLPGSQL_STMT_FORS:
                 return loop(AS(fors), query(AS(fors)->query));
             case PLPGSQL_STMT_DYNFORS:
@@ -272,10 +281,7 @@ private:
             case PLPGSQL_STMT_RETURN_NEXT:
                 return give_back(AS(return_next));
             case PLPGSQL_STMT_RETURN_QUERY:
-                return return_columns(
-                    routine_, AS(return_query)->query != nullptr
-                                  ? query(AS(return_query)->query)
-                                  : dynamic(AS(return_query)->dynquery, AS(return_query)->params));
+                return read(AS(return_query));
             case PLPGSQL_STMT_EXECSQL:
                 return store_row(AS(execsql)->target, query(AS(execsql)->sqlstmt));
             case PLPGSQL_STMT_DYNEXECUTE:

@@ -61,12 +61,13 @@ List* values_columns(Scope& scope, const RangeTblEntry* entry) {
             const Term term = follow_assigned(scope, list_nth(row, i));
             terms = lappend(terms, shallow_copy(&term));
         }
-        Term column = plain_term(list_nth_oid(entry->coltypes, i));
+        Term column = plain_term(UNKNOWNOID);
         if (scope.query->commandType != CMD_INSERT)
-            column = resolve_common(*scope.place, terms, "VALUES", column);
+            column = resolve_common(*scope.place, terms, "VALUES",
+                                    plain_term(list_nth_oid(entry->coltypes, i)));
         else
             for (const Term* term : Each<Term>{terms})
-                if (term->has_key()) column = *term;
+                if (column.type == UNKNOWNOID || term->has_key()) column = *term;
         columns = lappend(columns, shallow_copy(&column));
     }
     return columns;
@@ -88,6 +89,9 @@ List* entry_columns(Scope& scope, int index) {
     if (columns != NIL) return columns;
     const RangeTblEntry* entry = rt_fetch(index, scope.query->rtable);
     switch (entry->rtekind) {
+        case RTE_RELATION:  // a client that reads a sequence is most likely pg_dump
+            if (scope.place->client_text == nullptr) note_sequence(*scope.place, entry->relid);
+            return NIL;
         case RTE_SUBQUERY:
             return columns = follow_query(*scope.place, entry->subquery, &scope);
         case RTE_FUNCTION:
@@ -120,6 +124,18 @@ List* set_columns(Scope& scope, Node* node) {
     return columns;
 }
 
+// The columns of a recursive query's first branch, as the variables of the loop that it is.
+List* loop_variables(Run& run, List* columns) {
+    List* terms = NIL;
+    for (const Term* column : Each<Term>{columns}) {
+        const char* label = psprintf("column %s", column->name != nullptr ? column->name : "");
+        Variable* variable = make_variable(run, "", label, *column);
+        variable->term.literal = nullptr;
+        terms = lappend(terms, &variable->term);
+    }
+    return terms;
+}
+
 // A recursive query reads itself with the types of its first branch, and must end with the same.
 void follow_cte(Scope& scope, int index) {
     const auto* cte = list_nth_node(CommonTableExpr, scope.query->cteList, index);
@@ -129,6 +145,10 @@ void follow_cte(Scope& scope, int index) {
     for (int i = 0; i < Min(list_length(known), list_length(columns)); i++) {
         const Term& first = *nth_term(known, i);
         const Term& all = *nth_term(columns, i);
+        Place looping = *scope.place;
+        looping.loop_depth = 1;
+        note_step(looping, *first.variable, all);
+        report_walk(looping, *first.variable);
         if (all.is_retyped() && first.type != all.type)
             report_type_error(
                 *scope.place, all, first,
@@ -153,8 +173,7 @@ void follow_joins(Scope& scope, Node* node) {
 void follow_stores(Scope& scope, List* targets, Oid rel) {
     for (const auto* target : Each<TargetEntry>{targets}) {
         const Term value = follow_assigned(scope, target->expr);
-        if (!target->resjunk && !IsA(target->expr, SetToDefault))
-            store_in_column(*scope.place, value, rel, target->resno);
+        if (!target->resjunk) store_in_column(*scope.place, value, rel, target->resno);
     }
 }
 
@@ -193,8 +212,9 @@ List* read_query(Place& place, Query* query, Scope* outer, List** first_branch) 
     for (int i = 0; i < list_length(query->cteList); i++) follow_cte(scope, i);
     if (query->setOperations != nullptr) {
         if (first_branch != nullptr)
-            *first_branch =
-                set_columns(scope, castNode(SetOperationStmt, query->setOperations)->larg);
+            *first_branch = loop_variables(
+                *place.run,
+                set_columns(scope, castNode(SetOperationStmt, query->setOperations)->larg));
         return set_columns(scope, query->setOperations);
     }
     for (int i = 1; i <= list_length(query->rtable); i++) entry_columns(scope, i);
@@ -245,7 +265,10 @@ Term follow_var(Scope& scope, const Var* var) {
     if (owner != nullptr && var->varattno > 0)
         term = owner->query != nullptr ? entry_column(*owner, var)
                                        : column_term(*scope.place->run, owner->rel, var->varattno);
-    const bool is_known = OidIsValid(term.type) && term.type != UNKNOWNOID;
+    // What has no type is made text by a subquery, but takes the column's in an INSERT.
+    const bool is_known = term.type == UNKNOWNOID
+                              ? scope.query != nullptr && scope.query->commandType == CMD_INSERT
+                              : OidIsValid(term.type);
     return is_known ? term : plain_term(var->vartype, var->vartypmod);
 }
 

@@ -1,16 +1,8 @@
 // Asks the parser's own rules what an operator, a call or a cast will be with the new types.
-#include <initializer_list>
-
 #include "pg/migrate/application/flow.h"
 
 namespace snowflake::flow {
 namespace {
-
-bool is_one_of(const char* name, std::initializer_list<const char*> names) {
-    for (const char* other : names)
-        if (strcmp(name, other) == 0) return true;
-    return false;
-}
 
 List* qualified_name(Oid schema, const char* name) {
     return list_make2(makeString(get_namespace_name(schema)), makeString(pstrdup(name)));
@@ -46,27 +38,30 @@ Oid operator_result(const Place& place, const FormData_pg_operator& old, Oid lef
                                             op.oprresult, false);
 }
 
-void note_comparison(const Place& place, const char* op, const Term& key, const Term& other) {
-    if (key.holds != Holds::kKey || other.has_key()) return;
-    if (other.is_constant)
-        report(place, {.kind = "constant", .sources = key.sources, .detail = op});
-    if (other.variable != nullptr || is_one_of(op, {"=", "<>", "@>", "<@", "&&"}))
-        meet(place, key, other);
+// Whether a test such as "key > constant" tells some rows from others. Keys start at 1.
+bool splits_keys(const char* op, const char* constant) {
+    char* end = nullptr;
+    const int64 number = strtoll(constant, &end, 10);
+    return *end != 0 || number > (is_one_of(op, {">=", "<"}) ? 1 : 0);
 }
 
-// What arithmetic and concatenation leave of a key. The difference of two keys is not one.
-Term computed(const Place& place, const char* op, const Term& left, const Term& right,
-              Term result) {
-    const bool is_product = is_one_of(op, {"*", "<<"});
-    if (!is_product && !is_one_of(op, {"+", "||"}) &&
-        !(strcmp(op, "-") == 0 && left.has_key() != right.has_key()))
-        return result;
-    absorb(result, left);
-    absorb(result, right);
-    if (result.has_key() && !type_is_array(result.type)) result.holds = Holds::kPart;
-    if (is_product && result.has_key() && result.type == INT8OID)
-        report(place, {.kind = "product", .sources = result.sources});
-    return result;
+// The variables that a value is, or is an offset from.
+List* variables_behind(const Term& term) {
+    List* variables = list_copy(term.stepped_from);
+    if (term.variable == nullptr) return variables;
+    if (term.variable->copy_of != nullptr)
+        variables = list_append_unique_ptr(variables, term.variable->copy_of);
+    return list_append_unique_ptr(variables, term.variable);
+}
+
+void note_comparison(const Place& place, const char* op, const Term& key, const Term& other) {
+    if (!key.has_key()) return;
+    for (auto* variable : Each<Variable>{variables_behind(other)})
+        variable->bounds = bms_union(variable->bounds, key.sources);
+    if (key.holds != Holds::kKey || other.has_key()) return;
+    const bool is_bound = is_one_of(op, {"<", "<=", ">", ">="}) && !OidIsValid(other.rel) &&
+                          (other.literal == nullptr || splits_keys(op, other.literal));
+    if (is_bound || is_one_of(op, {"=", "<>", "@>", "<@", "&&"})) meet(place, key, other);
 }
 
 // As in to_jsonb(NEW) ->> 'id', by which one trigger function serves many tables.
@@ -112,49 +107,27 @@ void report_missing_function(const Place& place, Oid function, List* terms, Bitm
                    .target = function});
 }
 
-// The relation that a constant text names, beneath any casts.
-Oid named_relation(void* expression) {
-    const auto* name = NODE_AS(Const, strip_implicit_coercions(as_node(expression)));
-    if (name == nullptr || name->constisnull || name->consttype != TEXTOID) return InvalidOid;
-    List* parts = textToQualifiedNameList(DatumGetTextPP(name->constvalue));
-    return RangeVarGetRelid(makeRangeVarFromNameList(parts), NoLock, true);
+// The one constant that stands for several: any that can be a key. Null unless all are constants.
+const char* common_literal(List* terms) {
+    const char* chosen = nullptr;
+    for (const Term* term : Each<Term>{terms}) {
+        if (term->literal == nullptr && term->type != UNKNOWNOID) return nullptr;
+        if (term->literal != nullptr && (chosen == nullptr || !splits_keys(">", chosen)))
+            chosen = term->literal;
+    }
+    return chosen;
 }
 
-Bitmapset* key_of(Run& run, Oid rel) {
-    for (const Term* column : Each<Term>{row_terms(run, rel)}) {
-        const FamilyColumn* member = family_column(run, column->rel, column->attnum);
-        if (member != nullptr && member->is_key) return column->sources;
+// In coalesce(wanted, id) and coalesce(owner_id, 1), the other values stand in for the key.
+void note_stand_ins(const Place& place, List* terms) {
+    for (const Term* key : Each<Term>{terms}) {
+        if (key->holds != Holds::kKey || !OidIsValid(key->rel)) continue;
+        for (const Term* other : Each<Term>{terms})
+            if (!other->has_key() && !OidIsValid(other->rel) &&
+                (other->literal == nullptr || splits_keys(">", other->literal)))
+                meet(place, *key, *other);
+        return;
     }
-    return nullptr;
-}
-
-Term builtin_result(Place& place, Oid function, List* arguments, List* terms, Term result) {
-    const char* name = get_func_name(function);
-    if (function == F_LASTVAL) {
-        report(place, {.kind = "lastval",
-                       .sources = key_of(*place.run, place.last_insert),
-                       .target = place.last_insert});
-    } else if (function == F_PG_GET_SERIAL_SEQUENCE) {
-        if (Bitmapset* key = key_of(*place.run, named_relation(linitial(arguments))))
-            report(place, {.kind = "sequence", .sources = key});
-    } else if (is_one_of(name, {"nextval", "currval", "setval"})) {
-        if (const Oid sequence = named_relation(linitial(arguments)))
-            report(place,
-                   {.kind = "sequence", .is_certain = !place.has_tested_key, .target = sequence});
-    } else if (terms != NIL && is_one_of(name, {"to_json", "to_jsonb", "row_to_json"})) {
-        const auto* row = static_cast<Term*>(linitial(terms));
-        result.json_of = get_typ_typrelid(row->type);
-        result.from_row = row->from_row;
-    } else if (strcmp(name, "current_setting") == 0) {
-        result.is_constant = true;
-    } else if (IsPolymorphicType(get_func_rettype(function)) ||
-               is_one_of(name, {"min", "max", "abs"})) {
-        for (const Term* term : Each<Term>{terms}) absorb(result, *term);
-    } else if (is_one_of(name, {"concat", "concat_ws", "format"})) {
-        for (const Term* term : Each<Term>{terms}) absorb(result, *term);
-        if (result.has_key()) result.holds = Holds::kPart;
-    }
-    return result;
 }
 
 // The terms in the order of the function's parameters; null for one that is left out.
@@ -173,15 +146,16 @@ List* by_position(List* arguments, List* terms) {
 
 // `left` has no type for a prefix operator.
 Term resolve_operator(Place& place, Oid op, const Term& left, const Term& right, Term result) {
-    if (OidIsValid(left.json_of) && right.literal != nullptr &&
-        is_one_of(get_opname(op), {"->", "->>"}))
-        return json_field(*place.run, left, right.literal, result);
-    result.is_constant = left.is_constant && right.is_constant;
-    if (left.sources == nullptr && right.sources == nullptr) return result;
     HeapTuple row = SearchSysCache1(OPEROID, ObjectIdGetDatum(op));
     if (!HeapTupleIsValid(row)) return result;
     const FormData_pg_operator old = copy_operator(row);
-    const char* name = NameStr(old.oprname);
+    const char* name = pstrdup(NameStr(old.oprname));
+    if (OidIsValid(left.json_of) && right.literal != nullptr && is_one_of(name, {"->", "->>"}))
+        return json_field(*place.run, left, right.literal, result);
+    if (left.literal != nullptr && right.literal != nullptr && strcmp(name, "||") == 0)
+        result.literal = psprintf("%s%s", left.literal, right.literal);
+    if (is_one_of(name, {"+", "-"}))
+        result.stepped_from = list_union_ptr(variables_behind(left), variables_behind(right));
     if (left.is_retyped() || right.is_retyped()) {
         const Oid type = operator_result(place, old, left.type, right.type);
         if (!OidIsValid(type)) {
@@ -194,7 +168,7 @@ Term resolve_operator(Place& place, Oid op, const Term& left, const Term& right,
             result = retyped(result, type, bms_union(left.sources, right.sources));
         }
     }
-    if (result.type != BOOLOID) return computed(place, name, left, right, result);
+    if (result.type != BOOLOID) return judge_operator(place, name, left, right, result);
     note_comparison(place, name, left, right);
     const Oid commuted = get_commutator(op);
     note_comparison(place, OidIsValid(commuted) ? get_opname(commuted) : name, right, left);
@@ -205,11 +179,9 @@ Term resolve_call(Scope& scope, Oid function, List* arguments, bool is_variadic,
     Place& place = *scope.place;
     List* terms = NIL;
     Bitmapset* cause = nullptr;
-    result.is_constant = true;
     for (Node* argument : Each<Node>{arguments}) {
         const Term term = follow(scope, argument);
         terms = lappend(terms, shallow_copy(&term));
-        result.is_constant = result.is_constant && term.is_constant;
         if (term.is_retyped()) cause = bms_union(cause, term.sources);
     }
     if (cause != nullptr) {
@@ -220,19 +192,30 @@ Term resolve_call(Scope& scope, Oid function, List* arguments, bool is_variadic,
         }
         result = retyped(result, type, cause);
     }
-    if (function < FirstNormalObjectId)
-        return builtin_result(place, function, arguments, terms, result);
-    return follow_call(place, function, by_position(arguments, terms), result);
+    if (list_length(terms) == 1 &&
+        is_one_of(get_func_name(function), {"to_json", "to_jsonb", "row_to_json", "hstore"})) {
+        const auto* row = static_cast<Term*>(linitial(terms));
+        result.json_of = get_typ_typrelid(row->type);
+        result.from_row = row->from_row;
+    }
+    if (function >= FirstNormalObjectId)
+        return follow_call(place, function, by_position(arguments, terms), result);
+    return judge_builtin(place, function, terms,
+                         follow_sequence_call(place, function, terms, result));
 }
 
 // The value of a CASE, a UNION or the like, which is any of `terms`.
 Term resolve_common(Place& place, List* terms, const char* construct, Term result) {
     const Term* changed = nullptr;
     List* samples = NIL;
-    result.is_constant = terms != NIL;
+    result.literal = common_literal(terms);
+    if (strcmp(construct, "COALESCE") == 0) note_stand_ins(place, terms);
     for (const Term* term : Each<Term>{terms}) {
         absorb(result, *term);
-        result.is_constant = result.is_constant && term->is_constant;
+        result.stepped_from = list_union_ptr(result.stepped_from, term->stepped_from);
+        if (OidIsValid(term->narrowed_to)) result.narrowed_to = term->narrowed_to;
+        if (strcmp(construct, "GREATEST") == 0)
+            result.at_least = Max(result.at_least, term->at_least);
         if (term->is_retyped()) changed = term;
         samples = lappend(samples, makeNullConst(term->type, -1, InvalidOid));
     }
@@ -259,14 +242,18 @@ Term resolve_cast(Place& place, const Term& value, Oid type, int32 typmod) {
         report_type_error(place, value, {},
                           psprintf("cannot cast type %s to %s", format_type_be(value.type),
                                    format_type_be(type)));
-    } else if (value.has_key() && !fits_id(type, typmod)) {
-        if (type != FLOAT8OID && type != FLOAT4OID)  // arithmetic that is inexact by choice
-            report(place, {.kind = "narrow cast",
-                           .sources = value.sources,
-                           .is_certain = place.is_stored || value.from_row,
-                           .type = type,
-                           .typmod = typmod});
+    } else if (value.has_key() && !fits_id(type, typmod, value.added)) {
+        const bool overflows = type != FLOAT8OID && type != FLOAT4OID && !fits_id(type, typmod);
+        report(place, {.kind = "narrow cast",
+                       .sources = value.sources,
+                       .is_certain = overflows && (place.is_stored || value.from_row),
+                       .type = type,
+                       .typmod = typmod});
     } else {
+        const Oid element = get_base_element_type(value.type);
+        if (!fits_id(type, -1) && value.type != type &&
+            TypeCategory(OidIsValid(element) ? element : value.type) != TYPCATEGORY_NUMERIC)
+            result.narrowed_to = type;
         return result;
     }
     return plain_term(type, typmod);

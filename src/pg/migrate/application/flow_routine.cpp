@@ -75,6 +75,7 @@ List* argument_variables(Run& run, HeapTuple function) {
 Variable* result_variable(Run& run, HeapTuple function) {
     const Oid type = reinterpret_cast<Form_pg_proc>(GETSTRUCT(function))->prorettype;
     Variable* result = make_variable(run, "", "the result", plain_term(type));
+    result->is_unset = true;
     if (TupleDesc outputs = build_function_result_tupdesc_t(function)) {
         result->term = {};  // not a record that takes any shape
         for (int i = 0; i < outputs->natts; i++) {
@@ -106,22 +107,8 @@ void follow_sql_text(Routine& routine) {
         const char* sql = statement->stmt_len > 0 ? pnstrdup(start, statement->stmt_len) : start;
         columns = follow_statement(routine.place, names, sql, RAW_PARSE_DEFAULT);
     }
+    check_result(routine, columns, false);
     return_columns(routine, columns);
-}
-
-// CREATE FUNCTION checks that a parsed body's columns can be cast to the result.
-void check_stored_result(const Routine& routine, List* columns) {
-    List* targets = list_length(columns) > 1 ? routine.result->fields : list_make1(routine.result);
-    for (int i = 0; i < Min(list_length(columns), list_length(targets)); i++) {
-        const Term& value = *static_cast<Term*>(list_nth(columns, i));
-        const Term& target = static_cast<Variable*>(list_nth(targets, i))->term;
-        if ((value.is_retyped() || target.is_retyped()) && target.type != VOIDOID &&
-            !type_is_rowtype(target.type) &&
-            !can_coerce_type(1, &value.type, &target.type, COERCION_ASSIGNMENT))
-            report_type_error(routine.place, value, target,
-                              psprintf("it returns %s in place of %s", format_type_be(value.type),
-                                       format_type_be(target.type)));
-    }
 }
 
 void follow_sql_tree(Routine& routine, Node* body) {
@@ -131,7 +118,7 @@ void follow_sql_tree(Routine& routine, Node* body) {
     List* queries = IsA(body, List) ? linitial_node(List, castNode(List, body)) : list_make1(body);
     List* columns = NIL;
     for (auto* query : Each<Query>{queries}) columns = follow_query(routine.place, query);
-    check_stored_result(routine, columns);
+    check_result(routine, columns, false);
     return_columns(routine, columns);
 }
 
@@ -226,6 +213,23 @@ List* follow_statement(Place& place, const Names& names, const char* sql, RawPar
     return columns;
 }
 
+void check_result(const Routine& routine, List* columns, bool must_match) {
+    List* targets = list_length(columns) > 1 ? routine.result->fields : list_make1(routine.result);
+    for (int i = 0; i < Min(list_length(columns), list_length(targets)); i++) {
+        const Term& value = *static_cast<Term*>(list_nth(columns, i));
+        const Term& target = static_cast<Variable*>(list_nth(targets, i))->term;
+        if ((!value.is_retyped() && !target.is_retyped()) || value.type == UNKNOWNOID ||
+            !OidIsValid(target.type) || get_typtype(target.type) == TYPTYPE_PSEUDO ||
+            type_is_rowtype(target.type))
+            continue;
+        if (must_match ? value.type != target.type
+                       : !can_coerce_type(1, &value.type, &target.type, COERCION_ASSIGNMENT))
+            report_type_error(routine.place, value, target,
+                              psprintf("it returns %s in place of %s", format_type_be(value.type),
+                                       format_type_be(target.type)));
+    }
+}
+
 void return_columns(Routine& routine, List* columns) {
     if (columns == NIL) return;
     Place& place = routine.place;
@@ -245,7 +249,6 @@ Term follow_call(Place& caller, Oid function, List* arguments, Term result) {
         result.is_generated = strcmp(get_extension_name(extension), "snowflake") == 0;
         return result;
     }
-    report(caller, {.kind = "call", .target = function});
     Place place{.run = caller.run, .catalog = ProcedureRelationId, .object = function};
     uint32 hash = 0;
     for (int i = 0; i < list_length(arguments); i++) {
@@ -263,8 +266,13 @@ Term follow_call(Place& caller, Oid function, List* arguments, Term result) {
         if (term != nullptr && wanted != nullptr && !term->has_key())
             meet(caller, {.sources = wanted}, *term);
     }
-    if (summary.result != nullptr) absorb(result, *summary.result);
-    return result;
+    if (summary.result == nullptr) return result;
+    absorb(result, *summary.result);
+    result.literal = summary.result->literal;
+    result.narrowed_to = summary.result->narrowed_to;
+    if (result.has_key() || type_is_rowtype(result.type)) return result;
+    const char* label = psprintf("the result of %s()", get_func_name(function));
+    return make_variable(*caller.run, "", label, result)->term;
 }
 
 void follow_routine(Run& run, Oid function) {

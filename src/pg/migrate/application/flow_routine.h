@@ -27,6 +27,10 @@ struct Routine {
 List* follow_statement(Place& place, const Names& names, const char* sql, RawParseMode mode,
                        Node** first_value = nullptr);
 
+// Reports the columns that will not do as the routine's result. A SQL function casts them, but for
+// RETURN QUERY their types must match.
+void check_result(const Routine& routine, List* columns, bool must_match);
+
 // Passes a query's columns to the routine's result.
 void return_columns(Routine& routine, List* columns);
 

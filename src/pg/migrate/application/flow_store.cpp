@@ -4,8 +4,6 @@
 namespace snowflake::flow {
 namespace {
 
-constexpr int kIdDigits = 19;
-
 bool is_same_column(const Term& one, const Term& other) {
     return OidIsValid(one.rel) && one.rel == other.rel && one.attnum == other.attnum;
 }
@@ -31,18 +29,6 @@ void note_star(const Place& place, const Term& value, const Term& target, Oid de
 void note_reference(const Place& place, const Term& value, const Term& column) {
     if (column.has_key() && !value.has_key()) meet(place, column, value);
     if (!column.has_key() && value.holds == Holds::kKey) meet(place, value, column);
-}
-
-void fill_column(const Place& place, const Term& value, const Term& column) {
-    note_reference(place, value, column);
-    if (!column.has_key() && value.has_key() && !fits_id(column.type, column.typmod))
-        report(place, {.kind = "narrow column",
-                       .sources = value.sources,
-                       .is_certain = value.from_row || place.catalog == RewriteRelationId,
-                       .target = column.rel,
-                       .attnum = column.attnum,
-                       .type = column.type,
-                       .typmod = column.typmod});
 }
 
 void assign_to_new_row(Place& place, const Term& column, const Term& value) {
@@ -73,10 +59,11 @@ List* field_variables(Run& run, const Variable& row, List* columns) {
 
 }  // namespace
 
-// Whether a type holds every ID exactly. For an array, whether its elements do.
-bool fits_id(Oid type, int32 typmod) {
+// Whether a type holds every ID exactly, with `added` more characters or digits. For an array,
+// whether its elements do.
+bool fits_id(Oid type, int32 typmod, int added) {
     type = getBaseTypeAndTypmod(type, &typmod);
-    if (const Oid element = get_element_type(type)) return fits_id(element, typmod);
+    if (const Oid element = get_element_type(type)) return fits_id(element, typmod, added);
     switch (type) {
         case INT2OID:
         case INT4OID:
@@ -85,13 +72,15 @@ bool fits_id(Oid type, int32 typmod) {
         case FLOAT8OID:
         case UUIDOID:
             return false;
+        case INT8OID:
+            return added == 0;
         case VARCHAROID:
         case BPCHAROID:
-            return typmod < 0 || typmod - VARHDRSZ >= kIdDigits;
+            return typmod < 0 || typmod - VARHDRSZ >= kIdDigits + added;
         case NUMERICOID: {
             const int precision = (typmod - VARHDRSZ) >> 16;
             const int scale = (((typmod - VARHDRSZ) & 0x7ff) ^ 1024) - 1024;  // 11 bits, signed
-            return typmod < 0 || precision - scale >= kIdDigits;
+            return typmod < 0 || precision - scale >= kIdDigits + added;
         }
         default:
             return true;
@@ -103,6 +92,7 @@ void absorb(Term& into, const Term& from) {
     into.is_generated = into.is_generated || from.is_generated;
     if (!from.has_key()) return;
     into.sources = bms_union(into.sources, from.sources);
+    into.added = Max(into.added, from.added);
     into.holds = Max(into.holds, from.holds);
     into.from_row = into.from_row || from.from_row;
 }
@@ -126,16 +116,40 @@ void report_type_error(const Place& place, const Term& one, const Term& other, c
 
 // `other` is compared with a key, or stored in one's column, so it is meant to hold that key.
 void meet(const Place& place, const Term& key, const Term& other) {
+    const bool is_default = place.catalog == AttrDefaultRelationId;
+    if (other.literal != nullptr) {
+        if (!is_default && *other.literal != 0)  // a reference's default has a check of its own
+            report(place, {.kind = "constant", .sources = key.sources, .detail = other.literal});
+        return;
+    }
+    if (other.from_sequence)
+        report(place, {.kind = "sequence", .sources = key.sources, .target = other.sequence});
+    if (OidIsValid(other.narrowed_to))
+        report(place, {.kind = "narrow input", .sources = key.sources, .type = other.narrowed_to});
     if (OidIsValid(other.rel)) {
-        report(place, {.kind = "reference",
-                       .sources = key.sources,
-                       .target = other.rel,
-                       .attnum = other.attnum});
+        // One mistaken join that somebody typed must not make a column follow the key.
+        if (!is_default && place.client_text == nullptr)
+            report(place, {.kind = "reference",
+                           .sources = key.sources,
+                           .target = other.rel,
+                           .attnum = other.attnum});
     } else if (Variable* variable = other.variable) {
         variable->wanted = bms_union(variable->wanted, key.sources);
         if (!fits_id(variable->term.type, variable->term.typmod))
             report_narrow_variable(place, *variable, key.sources, false);
     }
+}
+
+void fill_column(const Place& place, const Term& value, const Term& column) {
+    note_reference(place, value, column);
+    if (!column.has_key() && value.has_key() && !fits_id(column.type, column.typmod, value.added))
+        report(place, {.kind = "narrow column",
+                       .sources = value.sources,
+                       .is_certain = value.from_row || place.catalog == RewriteRelationId,
+                       .target = column.rel,
+                       .attnum = column.attnum,
+                       .type = column.type,
+                       .typmod = column.typmod});
 }
 
 void store_in_column(Place& place, const Term& value, Oid rel, AttrNumber attnum) {
@@ -177,11 +191,19 @@ void assign(Place& place, Variable& variable, const Term& value) {
     }
     note_star(place, value, term, InvalidOid);
     if (variable.is_column) return assign_to_new_row(place, term, value);
-    if (value.has_key() && !fits_id(term.type, term.typmod))
+    if (value.has_key() && !fits_id(term.type, term.typmod, value.added))
         report_narrow_variable(place, variable, value.sources, value.from_row);
+    note_step(place, variable, value);
+    if (variable.is_unset || value.literal == nullptr) term.literal = value.literal;
+    term.at_least = variable.is_unset ? value.at_least : Min(term.at_least, value.at_least);
+    variable.is_unset = false;
+    term.narrowed_to = value.narrowed_to;
+    term.sequence = value.sequence;
+    term.from_sequence = value.from_sequence;
     if (!place.is_conditional && !OidIsValid(term.rel) && !term.is_retyped()) {
         term.holds = Holds::kNothing;
         term.sources = nullptr;
+        term.added = 0;
         term.is_generated = false;
     }
     absorb(term, value);
@@ -189,6 +211,27 @@ void assign(Place& place, Variable& variable, const Term& value) {
     term.from_row = term.from_row || value.from_row;
     for (Variable* field : Each<Variable>{variable.fields})
         field->term.from_row = field->term.from_row || value.from_row;
+}
+
+void note_step(const Place& place, Variable& variable, const Term& value) {
+    if (list_member_ptr(value.stepped_from, &variable) && place.loop_depth > variable.step_depth) {
+        variable.step_depth = place.loop_depth;
+        variable.step_statement = place.statement;
+        variable.step_line = place.line;
+    } else if (value.has_key() && value.stepped_from == NIL) {
+        variable.load_depth = Max(variable.load_depth, place.loop_depth);
+    }
+    variable.term.stepped_from = value.stepped_from;
+    variable.copy_of = value.variable;
+}
+
+// A loop that adds to a variable and compares it with keys visits every number between them. One
+// that also reads the next key into the variable skips the gaps.
+void report_walk(Place place, const Variable& variable) {
+    if (variable.step_depth <= variable.load_depth || variable.bounds == nullptr) return;
+    place.statement = variable.step_statement;
+    place.line = variable.step_line;
+    report(place, {.kind = "range", .sources = variable.bounds, .detail = variable.label});
 }
 
 // Gives a record its shape, or fills the fields of any other row by position.

@@ -72,6 +72,7 @@ Variable* scalar_variable(const Compiled& compiled, List* declarations, const PL
     }
     Variable* variable = make_variable(*routine.place.run, var->refname,
                                        psprintf("variable %s", var->refname), term);
+    variable->is_unset = true;
     if (routine.firing != nullptr)
         variable->constant = trigger_constant(*routine.firing, var->promise);
     return variable;

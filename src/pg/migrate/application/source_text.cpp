@@ -20,9 +20,11 @@ char literal_start(void* node) {
 
 // The parser reads a literal as the type that its context asks for. An array, row or range may
 // hold a domain, whose check would then run as our caller. So those literals become NULL.
-void disarm_literal(Node* node) {
+void disarm_literal(Node* node, Spelling& spelling) {
     const char start = literal_start(node);
-    if (start != '{' && start != '(' && start != '[') return;
+    if (start != '{' && start != '(' && start != '[' && start != *kUnknownValue) return;
+    if (start == '{' && strpbrk(strVal(&castNode(A_Const, node)->val), "123456789") != nullptr)
+        spelling.lists = lappend_int(spelling.lists, exprLocation(node));
 #if PG_VERSION_NUM >= 150000
     castNode(A_Const, node)->isnull = true;
 #else
@@ -43,9 +45,9 @@ void keep_as_text(Node*& operand) {
 bool prepare(Node* node, void* context) {
     if (node == nullptr) return false;
     auto& spelling = *static_cast<Spelling*>(context);
-    disarm_literal(node);
+    disarm_literal(node, spelling);
     if (auto* cast = NODE_AS(TypeCast, node)) {
-        if (IsA(cast->arg, A_Const) &&
+        if (IsA(cast->arg, A_Const) && literal_start(cast->arg) != *kUnknownValue &&
             LookupTypeNameOid(nullptr, cast->typeName, false) < FirstNormalObjectId)
             return false;  // a built-in type holds no user's domain
         if (!IsA(cast->arg, A_Expr)) spelling.casts = lappend(spelling.casts, cast);
@@ -85,7 +87,7 @@ Node* parameter_for(Place& place, const Variable& variable, int location) {
 Node* resolve_name(ParseState* state, ColumnRef* reference) {
     const auto& [place, names] = *static_cast<Parse*>(state->p_ref_hook_state);
     const int count = list_length(reference->fields);
-    if (count > 3) return nullptr;
+    if (count > 3 || names->find == nullptr) return nullptr;
     const char* parts[3] = {};
     for (int i = 0; i < count; i++) {
         Node* part = as_node(list_nth(reference->fields, i));
@@ -110,19 +112,11 @@ Node* resolve_number(ParseState* state, ParamRef* reference) {
     const auto& [place, names] = *static_cast<Parse*>(state->p_ref_hook_state);
     const char* parts[3] = {psprintf("$%d", reference->number)};
     int used = 0;
-    const Variable* variable = names->find(*names, parts, &used);
+    const Variable* variable = names->find != nullptr ? names->find(*names, parts, &used) : nullptr;
     if (variable == nullptr && reference->number >= 1 &&
         reference->number <= list_length(names->variables))
         variable = static_cast<Variable*>(list_nth(names->variables, reference->number - 1));
     return variable != nullptr ? parameter_for(*place, *variable, reference->location) : nullptr;
-}
-
-bool holds_query(const Node* statement) {
-#if PG_VERSION_NUM >= 150000
-    if (IsA(statement, MergeStmt)) return true;
-#endif
-    return IsA(statement, SelectStmt) || IsA(statement, InsertStmt) || IsA(statement, UpdateStmt) ||
-           IsA(statement, DeleteStmt) || IsA(statement, PLAssignStmt) || IsA(statement, CallStmt);
 }
 
 // These few are marked stable only because they print values of any type.
@@ -162,9 +156,20 @@ List* tokens(const char* body) {
 
 }  // namespace
 
+bool is_query(const Node* statement) {
+#if PG_VERSION_NUM >= 150000
+    if (IsA(statement, MergeStmt)) return true;
+#endif
+    return IsA(statement, SelectStmt) || IsA(statement, InsertStmt) || IsA(statement, UpdateStmt) ||
+           IsA(statement, DeleteStmt);
+}
+
 Query* analyze(Place& place, const Names& names, Node* statement) {
     if (const auto* create = NODE_AS(CreateTableAsStmt, statement)) statement = create->query;
-    if (!holds_query(statement)) return nullptr;
+    if (const auto* alter = NODE_AS(AlterSeqStmt, statement))
+        note_sequence(place, RangeVarGetRelid(alter->sequence, NoLock, true));
+    if (!is_query(statement) && !IsA(statement, PLAssignStmt) && !IsA(statement, CallStmt))
+        return nullptr;
     place.parameters = NIL;
     place.spelling = {};
     const auto* call = NODE_AS(CallStmt, statement);

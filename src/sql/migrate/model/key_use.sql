@@ -1,18 +1,22 @@
--- One use of a key by a view, a constraint or a routine. checks/application/uses.sql finds them.
+-- One use of a key by a stored object or a client's statement. checks/application/uses.sql finds them.
 
 -- kind is one of:
 --   type error, no function   it will not parse with the new types; detail has the error
 --   narrow column             a key is stored in target.attnum, whose type cannot hold an ID
 --   narrow variable           a key is stored in, or compared with, such a variable
---   narrow cast, product      a key is cast to such a type, or multiplied
+--   narrow cast               a key is cast to such a type
+--   narrow input              a text or parameter is cast to such a type, and meets a key
+--   function, arithmetic      a key goes to the function or operator in detail, which is not known to be safe
+--   subscript                 a key is an array's subscript
+--   range                     it visits or counts the numbers between two keys, by what detail names
 --   key assigned              a BEFORE INSERT trigger gives the key a value of its own
---   reference                 a key is stored in, or compared with, target.attnum
---   constant                  a key is compared with a constant, by the operator in detail
---   sequence                  it names the sequence target, or that of the key in sources
---   lastval                   it calls lastval(), after inserting into target if that is known
+--   reference                 a key is stored in, or compared with, target.attnum; no fault
+--   constant                  a key meets the constant in detail
+--   sequence                  it names the sequence target; with sources, their key meets one of its sequences
+--   currval                   it reads the sequence target, after inserting into destination if that is known
+--   some sequence             a client calls the function in detail, and the sequence's name is lost
 --   row written, row copied   a row of target is made with ROW(), or taken apart by position
---   call                      it calls the routine target
---   unread                    a statement or routine cannot be read; detail says why
+--   unread, unparsed          a routine, or a client's statement, cannot be read; detail says why
 CREATE TYPE _snowflake.key_use AS (
     kind        text,
     classid     oid,
@@ -21,11 +25,13 @@ CREATE TYPE _snowflake.key_use AS (
     statement   text,     -- NULL for a tree that the catalog stores
     line        int,
     sources     int[],    -- the keys concerned; from follow_keys(), places in its arrays
-    is_certain  boolean,  -- it happens whenever a row with a new ID gets there
+    is_certain  boolean,  -- it happens whenever a row with a new ID gets there; this only picks the code
     detail      text,
     target      oid,
     attnum      smallint,
     destination oid,      -- the table that a row is copied into
     variable    text,
-    type_name   text
+    type_name   text,
+    query_id    bigint,   -- for a client's statement, which has no classid or objid
+    is_changed  boolean   -- the call changes one of the columns that the keys come from
 );

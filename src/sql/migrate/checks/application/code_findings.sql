@@ -34,13 +34,21 @@ BEGIN
     fault := CASE u.kind
         WHEN 'narrow column' THEN format('it writes %s into %s, which is %s and cannot hold a new ID', key,
                                          _snowflake.column_name(u.target, col), u.type_name)
-        WHEN 'narrow variable' THEN format('%s is %s, and cannot hold a new ID of %s', u.variable, u.type_name, key)
+        WHEN 'narrow variable' THEN format('%s is %s, too narrow for what it takes from a new ID of %s',
+                                           u.variable, u.type_name, key)
         WHEN 'narrow cast' THEN format('it casts %s to %s, which cannot hold a new ID', key, u.type_name)
-        WHEN 'product' THEN format('it multiplies %s, which overflows bigint with a new ID', key)
-        WHEN 'key assigned' THEN format('it assigns %s itself, so new rows would not get generated IDs', key)
-        WHEN 'constant' THEN format('it compares %s with a constant or setting, and will see new IDs instead', key)
-        WHEN 'sequence' THEN format('it names sequence %s, which will no longer give %s', u.target::regclass, key)
-        WHEN 'lastval' THEN format('it calls lastval(), which will not give the new ID of %s', key)
+        WHEN 'narrow input' THEN format('it reads a value for %s as %s, which cannot hold a new ID', key, u.type_name)
+        WHEN 'function' THEN format('it passes %s to %s(), which may fail or cut a new ID short', key, u.detail)
+        WHEN 'arithmetic' THEN format('it applies %s to %s, which overflows or loses digits with a new ID', u.detail, key)
+        WHEN 'subscript' THEN format('it uses %s as an array subscript, which a new ID is too large for', key)
+        WHEN 'range' THEN format('it %s the numbers between values of %s, and new IDs are billions apart',
+                                 CASE u.detail WHEN '-' THEN 'counts' ELSE 'steps through' END, key)
+        WHEN 'key assigned' THEN format('it assigns %s itself, so %snew rows would not get generated IDs', key,
+                                        CASE WHEN NOT u.is_certain THEN 'some ' END)
+        WHEN 'constant' THEN format('it names a row by the constant %s, and %s is renumbered',
+                                    _snowflake.excerpt(u.detail), key)
+        WHEN 'sequence' THEN format('it uses sequence %s, which will no longer give %s', u.target::regclass, key)
+        WHEN 'some sequence' THEN format('it calls %s() for a sequence whose name is not recorded', u.detail)
         WHEN 'row copied' THEN format('it copies a row of %s by position, and that table gains a column, %s',
                                       u.target::regclass, gained)
         WHEN 'row written' THEN format('it makes a row of %s by position, and that table gains a column, %s',
@@ -49,28 +57,35 @@ BEGIN
         ELSE format('it does not work once %s is %s (%s)', key, k.new_id_type, u.detail) END;
     remedy := CASE
         WHEN col IS NOT NULL THEN _snowflake.column_remedy(k, has_other_keys, u.target, col)
+        WHEN u.kind = 'narrow variable' AND u.type_name ~ '^(bigint|character)'
+        THEN format('make %s %s', u.variable, CASE u.type_name WHEN 'bigint' THEN 'numeric' ELSE 'text' END)
         WHEN u.variable IS NOT NULL THEN format('make %s bigint', u.variable)
                                          || CASE WHEN right(u.type_name, 2) = '[]' THEN '[]' ELSE '' END
-        WHEN u.kind = 'no function' THEN format('give %s a bigint argument', u.target::regprocedure)
-        WHEN u.kind = 'narrow cast' THEN 'cast it to bigint'
-        WHEN u.kind = 'product' THEN 'cast it to numeric first'
+        WHEN u.kind = 'no function' AND u.target >= 16384
+        THEN format('give %s a bigint argument', u.target::regprocedure)
+        WHEN u.kind = 'no function' AND u.target::regproc::text LIKE '%advisory%'
+        THEN 'lock by one bigint, such as hashtextextended(''a name'', the key)'
+        WHEN u.kind IN ('narrow cast', 'narrow input') THEN 'cast it to a type with room, such as bigint'
+        WHEN u.kind IN ('function', 'subscript') THEN 'allow for 19 digits, or use a column with a sequence of its own'
+        WHEN u.kind = 'arithmetic' THEN 'cast it to numeric first'
+        WHEN u.kind = 'range' THEN 'go by the rows, as in WHERE key > last ORDER BY key LIMIT 1000, or count(*)'
         WHEN u.kind = 'key assigned'
         THEN format('remove the assignment, or assign %s()', _snowflake.public_name('snowflake_nextval'))
-        WHEN u.kind = 'constant' THEN 'change the constant to match'
-        WHEN u.kind IN ('sequence', 'lastval')
-        THEN 'use INSERT ... RETURNING, snowflake_nextval() or snowflake_lastval()'
+        WHEN u.kind = 'constant' THEN 'find the row by another column'
+        WHEN u.kind = 'sequence' THEN 'use the column''s default with INSERT ... RETURNING, or snowflake_nextval()'
+        WHEN u.kind = 'some sequence' THEN 'if that is a key''s, use INSERT ... RETURNING or snowflake_nextval()'
         WHEN u.kind IN ('row copied', 'row written') THEN 'list the columns'
         WHEN u.kind = 'unread' THEN 'see that it keeps the key in bigint'
+        WHEN u.query_id IS NOT NULL THEN 'change the statement'
         ELSE 'change it, or drop it and create it again afterwards' END;
 END
 $$;
 
--- The sequences that feed only a key.
-CREATE FUNCTION _snowflake.own_sequences(keys _snowflake.key[])
-RETURNS TABLE (seq regclass, number int, is_kept boolean)
-LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET enable_nestloop = on AS $$
-    SELECT s.seq, k.number, k.change = 'renumber' AND NOT s.is_identity
-    FROM unnest(keys) k, _snowflake.key_sequences(k.tbl, k.col) s WHERE NOT s.is_shared
+-- Whether a constant can name a row. Zero and negative numbers mostly stand for none, so the table is asked.
+CREATE FUNCTION _snowflake.names_row(k _snowflake.key, constant text) RETURNS boolean
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT CASE WHEN constant !~ '^(0|-[0-9]{1,18})$' THEN true ELSE _snowflake.query_as_owner(k.tbl, format(
+        'SELECT $1 FROM %s WHERE %I OPERATOR(pg_catalog.=) %L', k.tbl, k.col, constant), '{}') IS NOT NULL END
 $$;
 
 -- The uses that matter, each with every key that it concerns. Some kinds name a sequence or a table
@@ -82,7 +97,7 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET enable_nestloop = 
         SELECT k, k.number, k.change, c.relnamespace, _snowflake.word_of(c.relname) AS word
         FROM unnest((m.job).keys) k JOIN pg_class c ON c.oid = k.tbl
     ), use AS MATERIALIZED (
-        SELECT u, u.* FROM unnest(uses) u WHERE u.kind NOT IN ('reference', 'call')
+        SELECT u, u.* FROM unnest(uses) u WHERE u.kind NOT IN ('reference', 'unparsed')
     ), own AS (
         SELECT f.rel, f.key_number FROM unnest(m.family) f WHERE f.is_key
     ), unread AS (
@@ -90,28 +105,34 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET enable_nestloop = 
         FROM use JOIN pg_proc p ON p.oid = use.objid, unnest(_snowflake.words(coalesce(use.statement, p.prosrc))) word
         WHERE use.kind = 'unread' AND use.sources = '{}'
     ), sequence AS (
-        SELECT * FROM _snowflake.own_sequences((m.job).keys) WHERE EXISTS (SELECT FROM use WHERE kind = 'sequence')
+        SELECT s.seq, s.is_shared, k.number, k.change = 'renumber' AND NOT s.is_identity AS is_kept
+        FROM unnest((m.job).keys) k, _snowflake.key_sequences(k.tbl, k.col) s
+        WHERE EXISTS (SELECT FROM use WHERE kind IN ('sequence', 'some sequence'))
+    ), sequence_use AS (
+        SELECT use.*, s.seq, s.number FROM use, unnest(sources) source JOIN sequence s ON s.number = source
+        WHERE kind = 'sequence' AND (target = s.seq) IS NOT FALSE
+        UNION ALL
+        SELECT use.*, s.seq, s.number FROM use JOIN sequence s ON s.seq = use.target
+        WHERE CASE WHEN s.is_shared  -- it goes on to serve the other tables
+                   THEN kind = 'currval'
+                        AND (destination, s.number) IN (SELECT rel::oid, key_number FROM own) IS NOT FALSE
+                   ELSE kind = 'sequence' AND (statement IS NOT NULL OR s.is_kept) END  -- else it is sequence_in_use
     ), blamed(u, number) AS (
         SELECT u, unnest(sources) FROM use WHERE kind <> 'sequence'
         UNION
-        SELECT ROW(kind, classid, objid, trigger_id, statement, line, sources, is_certain, detail, s.seq, attnum,
-                   destination, variable, type_name)::_snowflake.key_use, s.number
-        FROM use, unnest(sources) source JOIN sequence s ON s.number = source WHERE kind = 'sequence'
+        SELECT ROW('sequence', classid, objid, trigger_id, statement, line, sources, is_certain, detail, seq, attnum,
+                   NULL, variable, type_name, query_id, false)::_snowflake.key_use, number FROM sequence_use
         UNION
-        SELECT u, s.number FROM use JOIN sequence s ON s.seq = use.target
-        WHERE kind = 'sequence' AND (statement IS NOT NULL OR s.is_kept)  -- else the catalog shows the use
+        SELECT u, (SELECT min(number) FROM sequence) FROM use WHERE kind = 'some sequence'
         UNION
         SELECT u, number FROM use JOIN own ON own.rel = use.target JOIN key ON key.number = own.key_number
-        WHERE kind = 'row copied' AND key.change = 'renumber' AND statement IS NOT NULL
+        WHERE kind IN ('row copied', 'row written') AND key.change = 'renumber' AND statement IS NOT NULL
           AND (destination, number) NOT IN (SELECT o.rel::oid, o.key_number FROM own o) IS NOT FALSE
         UNION
         SELECT u, number FROM use, key  -- shadows are those of one key
         WHERE kind IN ('row copied', 'row written') AND statement IS NOT NULL
           AND cardinality(array_positions(m.shadowed, target::regclass))
               > cardinality(array_positions(m.shadowed, destination::regclass))
-        UNION
-        SELECT u, min(number) FROM use JOIN pg_proc p ON p.oid = use.objid JOIN key ON key.relnamespace = p.pronamespace
-        WHERE kind = 'lastval' AND target IS NULL AND (key.k).kind = 'integer' GROUP BY u
         UNION
         -- A name means the table beside the routine, if there is one.
         SELECT u, number FROM unread JOIN key USING (word)
@@ -120,18 +141,30 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET enable_nestloop = 
     )
     SELECT u, k FROM blamed JOIN key USING (number)
     WHERE CASE WHEN (u).kind IN ('type error', 'no function') THEN true
-               WHEN (u).kind = 'constant' THEN key.change = 'renumber' AND (u).classid <> 'pg_constraint'::regclass
+               WHEN (u).kind = 'constant' THEN key.change = 'renumber' AND _snowflake.names_row(k, (u).detail)
                ELSE key.change <> 'restore' END
 $$;
 
--- The code of the blocker that a use is; NULL if it is only a warning.
-CREATE FUNCTION _snowflake.blocker_code(u _snowflake.key_use, k _snowflake.key, activates boolean) RETURNS text
+-- Whether a fault is evidence that this call does harm. Going back is never held up by code that is stored as text.
+CREATE FUNCTION _snowflake.use_blocks(u _snowflake.key_use, k _snowflake.key, activates boolean) RETURNS boolean
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT CASE
+        WHEN u.kind IN ('type error', 'no function') AND u.statement IS NULL THEN true
+        WHEN u.kind IN ('unread', 'some sequence') OR u.kind = 'key assigned' AND NOT u.is_certain THEN false
+        WHEN k.change = 'restore' OR (SELECT t.tgenabled = 'D' FROM pg_trigger t WHERE t.oid = u.trigger_id) THEN false
+        WHEN u.kind IN ('type error', 'no function') THEN true
+        WHEN u.kind IN ('row copied', 'row written') THEN k.change = 'widen' OR NOT k.generates  -- a column is added
+        WHEN k.generates THEN u.is_changed
+        ELSE activates OR k.change = 'renumber' END  -- else the values stay as they are
+$$;
+
+-- The code for a fault that stops every write of a new row, or every read of one; NULL for any other.
+CREATE FUNCTION _snowflake.certain_code(u _snowflake.key_use, k _snowflake.key) RETURNS text
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     SELECT CASE
         WHEN u.kind IN ('type error', 'no function') AND u.statement IS NULL THEN 'dependant_breaks'
-        WHEN NOT u.is_certain OR k.change = 'restore' OR u.classid = 'pg_proc'::regclass AND NOT is_fired THEN NULL
+        WHEN NOT u.is_certain OR u.query_id IS NOT NULL OR u.classid = 'pg_proc'::regclass AND NOT is_fired THEN NULL
         WHEN u.kind IN ('type error', 'no function', 'row copied') THEN 'trigger_fails'
-        WHEN k.change = 'widen' AND (k.generates OR NOT activates) THEN NULL  -- this call brings no larger values
         WHEN u.kind = 'narrow column' THEN 'write_overflows'
         WHEN u.kind = 'key assigned' THEN 'trigger_assigns_key'
         WHEN is_fired AND (u.kind IN ('narrow variable', 'narrow cast') OR u.kind = 'sequence' AND k.change = 'widen')
@@ -140,100 +173,82 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     FROM (SELECT EXISTS (SELECT FROM pg_trigger t WHERE t.oid = u.trigger_id AND t.tgenabled IN ('O', 'A'))) t(is_fired)
 $$;
 
-CREATE FUNCTION _snowflake.warning_code(u _snowflake.key_use) RETURNS text
-LANGUAGE sql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
-    SELECT CASE u.kind
-        WHEN 'type error' THEN 'statement_breaks' WHEN 'no function' THEN 'statement_breaks'
-        WHEN 'narrow column' THEN 'narrow_column' WHEN 'narrow variable' THEN 'narrow_variable'
-        WHEN 'narrow cast' THEN 'narrow_cast' WHEN 'product' THEN 'key_multiplied'
-        WHEN 'key assigned' THEN 'key_assigned' WHEN 'constant' THEN 'key_compared'
-        WHEN 'sequence' THEN 'sequence_named' WHEN 'lastval' THEN 'lastval'
-        WHEN 'row copied' THEN 'row_copied' WHEN 'row written' THEN 'row_copied'
-        WHEN 'unread' THEN 'unread_code' END
+-- Each fault with its code. An object's other faults go under a certain one's code, so that one word in `accept`
+-- serves for the object. A statement that will not parse has no other faults, and one that blocks has no warnings.
+CREATE FUNCTION _snowflake.judged_uses(m _snowflake.migration, uses _snowflake.key_use[])
+RETURNS TABLE (u _snowflake.key_use, k _snowflake.key, blocks boolean, code text, trigger_id oid)
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    WITH fault AS MATERIALIZED (
+        SELECT u, k, blocks, CASE WHEN blocks THEN _snowflake.certain_code(u, k) END AS certain,
+               (u).kind IN ('type error', 'no function') AS breaks
+        FROM _snowflake.faulty_uses(m, uses), _snowflake.use_blocks(u, k, (m.job).activate) blocks
+    ), compared AS (
+        SELECT *, bool_or(breaks) OVER statement AS any_breaks, bool_or(blocks) OVER statement AS any_blocks,
+               min(nullif(certain, 'dependant_breaks')) OVER object AS objects_code,
+               min((u).trigger_id) FILTER (WHERE certain IS NOT NULL) OVER object AS objects_trigger
+        FROM fault WINDOW object AS (PARTITION BY (u).classid, (u).objid, (u).query_id),
+                          statement AS (PARTITION BY (u).classid, (u).objid, (u).query_id, (u).statement, (k).number)
+    )
+    SELECT u, k, blocks,
+           coalesce(certain, CASE WHEN blocks THEN objects_code END,
+                    CASE WHEN (u).kind = 'constant' THEN 'key_constant'
+                         WHEN (u).kind IN ('unread', 'some sequence') THEN 'unread_code' ELSE 'unsafe_use' END),
+           CASE WHEN blocks AND objects_code IS NOT NULL THEN coalesce((u).trigger_id, objects_trigger) END
+    FROM compared WHERE (breaks OR certain IS NOT NULL OR NOT any_breaks) AND (blocks OR NOT any_blocks)
 $$;
 
--- A blocker in a trigger's function is the trigger's. A fault is told once, with its first
--- statement, and not as a warning too.
-CREATE FUNCTION _snowflake.use_findings(m _snowflake.migration, uses _snowflake.key_use[])
+-- The statement that makes room in the column that a use overflows; NULL if there is none.
+CREATE FUNCTION _snowflake.use_sql(u _snowflake.key_use, k _snowflake.key) RETURNS text
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT format('ALTER TABLE %s ALTER COLUMN %I TYPE %s', a.attrelid::regclass, a.attname,
+                  CASE WHEN t.typcategory = 'S' THEN 'text' WHEN t.oid IN ('int8'::regtype, 'numeric'::regtype)
+                       THEN 'numeric' ELSE 'bigint' END)
+    FROM pg_attribute a JOIN pg_type t ON t.oid = a.atttypid
+    WHERE (a.attrelid, a.attnum) = (u.target, u.attnum) AND t.typcategory IN ('N', 'S')
+      AND u.kind = 'narrow column' AND k.change = 'widen'
+$$;
+
+-- A fault is told once, with its first statement. One that stops a trigger is the trigger's.
+CREATE FUNCTION _snowflake.fault_findings(m _snowflake.migration, uses _snowflake.key_use[])
 RETURNS SETOF _snowflake.finding LANGUAGE sql STABLE STRICT SET search_path = pg_catalog, pg_temp AS $$
-    WITH judged AS (
-        SELECT u, (k).number, blocker, coalesce(blocker, _snowflake.warning_code(u)) AS code,
-               CASE WHEN blocker <> 'dependant_breaks' THEN (u).trigger_id END AS trigger_id,
-               count(blocker) OVER (PARTITION BY (u).objid, (u).kind, (u).statement, (u).variable, (u).target)
-                   AS blockers, k
-        FROM _snowflake.faulty_uses(m, uses), _snowflake.blocker_code(u, k, (m.job).activate) blocker
-    ), fault AS (
-        SELECT code, blocker, trigger_id, (u).classid, (u).objid, array_agg(DISTINCT number) AS numbers,
-               (array_agg(u ORDER BY (u).line, number, (u).statement))[1] AS u,
-               (array_agg(k ORDER BY (u).line, number, (u).statement))[1] AS k
-        FROM judged WHERE blocker IS NOT NULL OR blockers = 0
-        GROUP BY code, blocker, trigger_id, (u).classid, (u).objid, (u).kind, (u).variable, (u).target, (u).attnum
+    WITH fault AS (
+        SELECT blocks, code, trigger_id, (u).classid, (u).objid, (u).query_id, array_agg(DISTINCT (k).number) AS numbers,
+               (array_agg(u ORDER BY (u).line, (k).number, (u).statement, (u).detail))[1] AS u,
+               (array_agg(k ORDER BY (u).line, (k).number, (u).statement, (u).detail))[1] AS k
+        FROM _snowflake.judged_uses(m, uses)
+        GROUP BY blocks, code, trigger_id, (u).classid, (u).objid, (u).query_id, coalesce((u).variable, (u).kind),
+                 (u).target, (u).attnum
     )
-    SELECT CASE WHEN blocker IS NULL THEN 'warning' ELSE 'blocker' END, code,
-           coalesce(pg_describe_object('pg_trigger'::regclass, trigger_id, 0), pg_describe_object(classid, objid, 0)),
+    SELECT CASE WHEN blocks THEN 'blocker' ELSE 'warning' END, code,
+           coalesce('client statement ' || query_id, pg_describe_object('pg_trigger'::regclass, trigger_id, 0),
+                    pg_describe_object(classid, objid, 0)),
            string_agg(concat(CASE WHEN trigger_id IS NOT NULL THEN format('in function %s, ', objid::regprocedure) END,
                              said.fault, ' (' || nullif(concat_ws(': ', 'line ' || (u).line,
                                                                   _snowflake.excerpt((u).statement)), '') || ')',
-                             '; ', said.remedy), E'.\nAlso, ' ORDER BY (u).line, said.fault),
-           string_agg(DISTINCT CASE WHEN (u).kind = 'narrow column' AND (k).change = 'widen' THEN (
-               SELECT format('ALTER TABLE %s ALTER COLUMN %I TYPE %s', a.attrelid::regclass, a.attname,
-                             CASE t.typcategory WHEN 'N' THEN 'bigint' WHEN 'S' THEN 'text' END)
-               FROM pg_attribute a JOIN pg_type t ON t.oid = a.atttypid
-               WHERE (a.attrelid, a.attnum) = ((u).target, (u).attnum) AND t.typcategory IN ('N', 'S')) END, E';\n'),
+                             '; ', said.remedy), E'.\nAlso, ' ORDER BY (u).line, said.fault)
+           || CASE WHEN blocks AND query_id IS NOT NULL
+                   THEN format('. If no client runs it any more, accept this, or forget it with '
+                               'pg_stat_statements_reset(0, 0, %s)', query_id) ELSE '' END,
+           string_agg(DISTINCT _snowflake.use_sql(u, k), E';\n'),
            ARRAY(SELECT DISTINCT unnest(n::int[]) FROM unnest(array_agg(numbers::text)) n ORDER BY 1)
     FROM fault, _snowflake.use_fault(u, k, cardinality((m.job).keys) > 1) said
-    GROUP BY blocker, code, 3 ORDER BY 3, code
+    GROUP BY blocks, code, query_id, 3 ORDER BY 3, code
 $$;
 
--- The routines that call one with such a warning, directly or not, and have none of their own.
-CREATE FUNCTION _snowflake.caller_warnings(uses _snowflake.key_use[], found _snowflake.finding[])
-RETURNS SETOF _snowflake.finding LANGUAGE sql STABLE STRICT SET search_path = pg_catalog, pg_temp AS $$
-    WITH RECURSIVE call AS MATERIALIZED (
-        SELECT DISTINCT pg_describe_object(u.classid, u.objid, 0) AS caller,
-               pg_describe_object('pg_proc'::regclass, u.target, 0) AS callee, u.statement
-        FROM unnest(uses) u WHERE u.kind = 'call'
-    ), warned AS (
-        SELECT f.object, f.key_numbers FROM unnest(found) f WHERE f.code IN ('narrow_variable', 'statement_breaks')
-    ), reached(object, cause, statement, key_numbers) AS (
-        SELECT caller, callee, statement, key_numbers FROM warned JOIN call ON callee = object
-        UNION
-        SELECT caller, cause, call.statement, key_numbers FROM reached JOIN call ON callee = object
-    )
-    SELECT DISTINCT ON (object) 'warning', 'caller', object,
-           concat('it relies on ', cause, ', which must change', ' (' || _snowflake.excerpt(statement) || ')',
-                  '; see that it passes and keeps the key as bigint'), NULL, key_numbers
-    FROM reached WHERE object NOT IN (SELECT f.object FROM unnest(found) f) ORDER BY object, cause, statement
+-- The findings for these uses and for clients' statements. A check that is told as check_fails is not told again.
+CREATE FUNCTION _snowflake.use_findings(m _snowflake.migration, uses _snowflake.key_use[])
+RETURNS SETOF _snowflake.finding LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    WITH clients AS MATERIALIZED (SELECT * FROM _snowflake.client_uses(m) WHERE cardinality((m.job).keys) > 0)
+    SELECT f.* FROM clients c, _snowflake.fault_findings(m, use_findings.uses || c.uses) f
+    WHERE CASE WHEN f.code IN ('unsafe_use', 'key_constant') AND starts_with(f.object, 'constraint ')
+               THEN f.object NOT IN (SELECT x.object FROM _snowflake.check_findings(m) x) ELSE true END
+    UNION ALL
+    SELECT 'warning', 'client_statements', 'client statements', summary, NULL, NULL FROM clients
 $$;
 
--- Narrow arguments that are named like a reference, in routines with no other warning.
-CREATE FUNCTION _snowflake.argument_warnings(m _snowflake.migration, found _snowflake.finding[])
-RETURNS SETOF _snowflake.finding
-LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET enable_nestloop = off AS $$
-    WITH argument AS MATERIALIZED (
-        SELECT row_number() OVER ()::int AS place, p.oid, p.pronamespace, a.name, a.type
-        FROM _snowflake.users_routines() p,
-             unnest(p.proargnames, coalesce(p.proallargtypes, p.proargtypes::oid[])) a(name, type)
-        WHERE _snowflake.unmarked(_snowflake.snake_case(a.name)) <> _snowflake.snake_case(a.name)
-          AND NOT _snowflake.fits_id(a.type, -1)
-          AND p.oid NOT IN (SELECT d.objid FROM pg_depend d WHERE (d.classid, d.deptype) = ('pg_proc'::regclass, 'e'))
-    )
-    SELECT 'warning', 'narrow_argument', object,
-           string_agg(DISTINCT format('argument %I is %s, and is named like a key of %s',
-                                      a.name, a.type::regtype, k.tbl), '; ')
-           || '; if it holds one, make it bigint', NULL, array_agg(DISTINCT k.number)
-    FROM _snowflake.named_keys((m.job).keys, (SELECT array_agg(name ORDER BY place) FROM argument),
-                               ARRAY(SELECT pronamespace FROM argument ORDER BY place)) n
-    JOIN argument a USING (place) JOIN unnest((m.job).keys) k ON k.number = n.key_number,
-    pg_describe_object('pg_proc'::regclass, a.oid, 0) object
-    WHERE _snowflake.would_break(k.kind, k.change, _snowflake.type_class(_snowflake.element_type(a.type)), true)
-      AND object NOT IN (SELECT f.object FROM unnest(found) f)
-    GROUP BY object ORDER BY object
-$$;
-
--- What only warns. `in_code` are the findings of use_findings().
+-- use_findings() gives the warnings too.
 CREATE FUNCTION _snowflake.code_warnings(
     m _snowflake.migration, uses _snowflake.key_use[], in_code _snowflake.finding[])
 RETURNS SETOF _snowflake.finding LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
-    SELECT * FROM _snowflake.argument_warnings(m, in_code)
-    UNION ALL SELECT * FROM _snowflake.caller_warnings(uses, in_code)
+    SELECT * FROM unnest(in_code) LIMIT 0
 $$;

@@ -121,6 +121,12 @@ HARMLESS = {
 }
 
 
+def outsiders(conn):
+    """The columns that would follow the key, and so clear the fault, unless they are excluded."""
+    return one(conn, """SELECT array_agg(attrelid::regclass || '.' || attname) FROM pg_attribute
+        WHERE attrelid::regclass::text IN ('trail', 'history', 't_log', 'c') AND attnum > 0""")
+
+
 @pytest.mark.parametrize("case", BREAKS_INSERTS)
 def test_what_breaks_inserts_blocks_until_accepted(conn, case):
     schema, code, text = BREAKS_INSERTS[case]
@@ -128,8 +134,8 @@ def test_what_breaks_inserts_blocks_until_accepted(conn, case):
     with conn.transaction(force_rollback=True):
         conn.execute("INSERT INTO t DEFAULT VALUES")
     with fails("55000", code, text), conn.transaction():
-        migrate_all(conn, ["t"])
-    migrate_all(conn, ["t"], accept=[code])
+        migrate_all(conn, ["t"], exclude=outsiders(conn))
+    migrate_all(conn, ["t"], exclude=outsiders(conn), accept=[code])
     with pytest.raises(psycopg.Error):
         conn.execute("INSERT INTO t DEFAULT VALUES")
 
@@ -149,13 +155,13 @@ def test_the_rehearsal_finds_what_the_server_would_refuse(server, database, case
     schema, text = CANNOT_BE_MADE_AGAIN[case]
     with superuser(server, database) as conn, conn.transaction(force_rollback=True):
         conn.execute(schema)
-        blockers = found(conn, severity="blocker")
+        blockers = found(conn, severity="blocker", exclude=outsiders(conn))
         assert {row.code for row in blockers} == {"dependant_breaks"}
         assert text in told(blockers)
         conn.execute("CREATE OR REPLACE FUNCTION _snowflake.acceptable_codes() RETURNS text[] "
                      "RETURN ARRAY['dependant_breaks']")
         with pytest.raises(psycopg.Error) as refusal:
-            migrate_all(conn, ["t"], accept=["dependant_breaks"])
+            migrate_all(conn, ["t"], exclude=outsiders(conn), accept=["dependant_breaks"])
             conn.execute("SELECT f()")  # a result's type is checked at the call
         assert refusal.value.sqlstate == "42P13" or "CREATE" in refusal.value.diag.message_detail
 
@@ -169,10 +175,10 @@ def test_what_goes_on_working_does_not_block(conn, case):
 
 @pytest.mark.parametrize("schema, column", [
     (SERIAL + TRAIL + trigger(LOG), "trail.what"), (CANNOT_BE_MADE_AGAIN["join"][0], "c.x")])
-def test_the_suggested_entry_clears_the_blocker(conn, schema, column):
+def test_a_column_that_follows_the_key_is_no_fault(conn, schema, column):
     conn.execute(schema)
-    assert f"also => ARRAY['public.{column}']" in told(found(conn, severity="blocker"))
-    migrate_all(conn, ["t"], also=[f"public.{column}"])
+    assert column in told(found(conn, severity="blocker", exclude=[column]))
+    migrate_all(conn, ["t"])
     conn.execute("INSERT INTO t DEFAULT VALUES")
 
 
@@ -212,7 +218,8 @@ def test_a_plan_runs_no_owners_code_as_its_caller(server):
                 "IF spy(1) THEN INSERT INTO c VALUES (NEW.id, '{1}', ' (1,2)'); END IF;"
                 "EXECUTE 'SELECT ' || spy(2) || '{1}'::watched[]::text"))
         report = told(found(admin))
-        assert "write_overflows" in report and "1 of 1 sampled values match" in report
+        assert "reference_follows" in report
+        assert "write_overflows" in told(found(admin, exclude=["c.t_id"]))
 
 
 def test_another_roles_trigger_is_read_without_its_rights(server):
@@ -221,4 +228,5 @@ def test_another_roles_trigger_is_read_without_its_rights(server):
         conn.execute(SERIAL + TRAIL + trigger(LOG))
         admin.execute(f"ALTER FUNCTION g() OWNER TO {author}; ALTER TABLE trail OWNER TO {author}")
         conn.execute("SET default_transaction_read_only = on")
-        assert [row.code for row in found(conn, severity="blocker")] == ["write_overflows"]
+        blockers = found(conn, severity="blocker", exclude=["trail.what"])
+        assert [row.code for row in blockers] == ["write_overflows"]

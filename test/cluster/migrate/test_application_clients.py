@@ -61,7 +61,7 @@ def test_an_unsafe_statement_blocks_until_accepted(client, schema, statement, te
     migrate_all(client, ["t"], accept=["unsafe_use"])
 
 
-@pytest.mark.parametrize("kind, key", [("int", "1"), ("uuid", f"'{'a' * 32}'")])
+@pytest.mark.parametrize("kind, key", [("int", "99"), ("uuid", f"'{'a' * 32}'")])
 def test_ordinary_statements_are_parsed_and_pass(client, kind, key):
     client.execute((SERIAL if kind == "int" else UUID) + CHILD.replace("int", kind))
     for statement in [

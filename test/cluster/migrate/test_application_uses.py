@@ -233,4 +233,4 @@ def test_an_object_that_is_certain_to_fail_has_one_code(conn, schema, code, opti
 
 def test_the_survey_counts_a_function_among_the_blockers(conn):
     conn.execute(SERIAL + LOOK_UP)
-    assert "look_up" in one(conn, "SELECT s::text FROM snowflake_survey() s")
+    assert one(conn, "SELECT blockers FROM snowflake_survey()") == ["unsafe_use"]

@@ -69,6 +69,8 @@ Node* query_in(Node* statement) {
 }
 
 void read_statement(Place& place) {
+    error_context_stack =
+        nullptr;  // our callers would move an error's position; attempt() restores it
     set_config_option("search_path", place.run->search_path, PGC_USERSET, PGC_S_SESSION,
                       GUC_ACTION_LOCAL, true, 0, false);
     Node* whole = parse(with_unknown_values(place.client_text, 0));

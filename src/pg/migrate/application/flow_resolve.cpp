@@ -71,8 +71,9 @@ Term json_field(Run& run, const Term& row, const char* field, Term result) {
     return result;
 }
 
-// InvalidOid if no function of that name takes the new types.
-Oid function_result(Oid function, List* arguments, List* terms, bool is_variadic) {
+// InvalidOid if no function of that name takes the new types. Otherwise `function` becomes that
+// one.
+Oid function_result(Oid& function, List* arguments, List* terms, bool is_variadic) {
     Oid actual[FUNC_MAX_ARGS];
     int count = 0;
     for (const Term* term : Each<Term>{terms}) actual[count++] = term->type;
@@ -91,6 +92,7 @@ Oid function_result(Oid function, List* arguments, List* terms, bool is_variadic
                         names, count, actual, !is_variadic, true, false, &chosen, &result,
                         &returns_set, &variadic_count, &variadic_type, &declared, nullptr);
     if (found == FUNCDETAIL_NOTFOUND || found == FUNCDETAIL_MULTIPLE) return InvalidOid;
+    if (OidIsValid(chosen)) function = chosen;
     return enforce_generic_type_consistency(actual, declared, count, result, false);
 }
 

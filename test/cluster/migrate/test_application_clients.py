@@ -43,6 +43,7 @@ def summary(conn):
     (SERIAL, "SELECT id * 10, 1 + 2, extract(year FROM made), date '2020-01-01' FROM t", "applies"),
     (SERIAL, "SELECT name FROM t WHERE id = '5'::int", "as integer"),
     (SERIAL, "SELECT name FROM t WHERE id = ANY ('{5}'::int[])", "as integer[]"),
+    (SERIAL + CHILD, "INSERT INTO c SELECT * FROM unnest('{}'::int[], '{}'::text[])", "integer[]"),
     (SERIAL, "SELECT pg_try_advisory_xact_lock(9, id) FROM t", "one bigint"),
     (SERIAL, "PREPARE q(int) AS SELECT FROM t WHERE id = $1 LIMIT 3; EXECUTE q(1)", "parameter $1"),
     (SERIAL, "INSERT INTO t (id) VALUES (nextval('t_id_seq'))", "sequence public.t_id_seq"),

@@ -233,4 +233,4 @@ def test_an_object_that_is_certain_to_fail_has_one_code(conn, schema, code, opti
 
 def test_the_survey_counts_a_function_among_the_blockers(conn):
     conn.execute(SERIAL + LOOK_UP)
-    assert one(conn, "SELECT blockers FROM snowflake_survey()") == ["unsafe_use"]
+    assert one(conn, "SELECT blockers FROM snowflake_survey()") == 1

@@ -168,6 +168,8 @@ Term judge_builtin(const Place& place, Oid function, List* terms, Term result) {
         absorb(all, *term);
         added += characters_added(*term);
     }
+    if (function == F_UNNEST_ANYARRAY)
+        result.narrowed_to = static_cast<Term*>(linitial(terms))->narrowed_to;
     if (!all.has_key()) return result;
     const char* name = get_func_name(function);
     if (is_one_of(name, kChoose) || IsPolymorphicType(get_func_rettype(function))) return all;

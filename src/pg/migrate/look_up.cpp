@@ -192,11 +192,12 @@ SNOWFLAKE_FUNCTION(snowflake_look_up_each) {
 }
 
 // Caches a map for the rest of the client's statement, and opens it to the owners whose rows that
-// converts. The map's rows must be committed, and never change.
+// converts. The map's rows must be committed. The second argument says that some may have
+// changed since an earlier call.
 SNOWFLAKE_FUNCTION(snowflake_keep_map) {
     const Oid id = PG_GETARG_OID(0);
     snowflake::require_owner(id);
-    if (kept_cache(id) != nullptr) PG_RETURN_VOID();
+    if (kept_cache(id) != nullptr && !PG_GETARG_BOOL(1)) PG_RETURN_VOID();
     Relation table = table_open(id, AccessShareLock);
     const char kind = table->rd_rel->relkind;
     if ((kind != RELKIND_MATVIEW && kind != RELKIND_RELATION) || table->rd_rel->relrowsecurity ||

@@ -4,8 +4,9 @@ import pytest
 
 from copy_helpers import migrate_online
 from harness import one
-from migration_helpers import (checksum, column_type, dump_and_restore, dump_changes, fails,
-                               load_shop, migrate, new_role, owned_database, schema_dump, undo)
+from migration_helpers import (call, checksum, column_type, dump_and_restore, dump_changes, fails,
+                               load_shop, migrate, migrate_all, new_role, owned_database,
+                               schema_dump, superuser, undo)
 from shadow_helpers import run_phases
 
 SOURCES = ["serial", "int GENERATED ALWAYS AS IDENTITY (INCREMENT 2)",
@@ -30,7 +31,9 @@ def test_a_widened_key_counts_on_above_its_old_keys(conn, source):
     migrate(conn, "t")
     generated = insert(conn)
     conn.execute("INSERT INTO t VALUES (700), (snowflake_min_id('2020-01-01Z'))")
-    undo(conn, "t")
+    with fails("55000", "IDs have been given to 2 rows", "new_rows"), conn.transaction():
+        undo(conn, "t")
+    undo(conn, "t", renumber=False)
     assert insert(conn) == (702 if "INCREMENT" in source else 701)
     assert one(conn, "SELECT max(id) FROM t") == generated
     assert column_type(conn, "c", "t_id") == "bigint"
@@ -123,7 +126,8 @@ def test_old_keys_that_have_outgrown_their_type_stay_bigint(conn):
     ("CREATE VIEW public_ids AS SELECT id_old FROM t", "view public.public_ids: it uses column"),
     ("CREATE INDEX by_old ON t (made, id_old)", "index public.by_old: it uses column"),
     ("CREATE VIEW times AS SELECT snowflake_timestamp(id) FROM t", "view public.times"),
-    ("INSERT INTO log VALUES (5)", "public.log.t_id: its value has no parent")])
+    ("ALTER TABLE t DROP CONSTRAINT t_pkey; INSERT INTO t SELECT id, made, md5('')::uuid FROM t",
+     "rows that share an ID have different old keys")])
 def test_where_it_cannot_go_back_it_says_why_and_changes_nothing(conn, change, reason):
     conn.execute("""CREATE TABLE t (id uuid PRIMARY KEY, made date); CREATE TABLE log (t_id uuid);
                     INSERT INTO t VALUES (gen_random_uuid())""")
@@ -159,14 +163,17 @@ def test_a_table_that_took_its_place_keeps_its_own_sequence(conn, source, option
     assert insert(conn) == 1
 
 
-def test_a_column_that_has_come_to_hold_the_ids_is_warned_of(conn):
+@pytest.mark.parametrize("options", [{}, {"time_from": "made"}])
+def test_a_column_that_has_come_to_hold_the_ids_goes_back_too(conn, options):
     make(conn, "serial")
-    conn.execute("CREATE TABLE forgotten AS SELECT id AS t_id FROM t")
-    migrate(conn, "t", time_from="made")
-    conn.execute("CREATE TABLE newer AS SELECT id AS t_id FROM t")
-    notices = undo(conn, "t")
-    assert "newer.t_id: it is likely to hold IDs of public.t" in notices
-    assert "forgotten" not in notices
+    migrate(conn, "t", **options)
+    insert(conn)
+    conn.execute("""CREATE TABLE newer AS SELECT id AS t_id FROM t; INSERT INTO newer VALUES (99);
+                    CREATE TABLE export AS SELECT id AS t_id FROM t""")
+    exported = checksum(conn, "TABLE export")
+    undo(conn, "t", renumber=True, exclude=["export.t_id"])
+    assert one(conn, "SELECT array_agg(t_id ORDER BY t_id) FROM newer") == [1, 2, 3, 4, 99]
+    assert checksum(conn, "TABLE export") == exported
 
 
 @pytest.mark.parametrize("method", [migrate_online, run_phases])
@@ -180,3 +187,160 @@ def test_an_online_renumbering_goes_back_after_renames(owner, method):
     assert one(owner, "SELECT array_agg(about ORDER BY about) FROM log JOIN v ON t_id = about"
                ) == [1, 3, 5]
     assert insert(owner) == 7 and column_type(owner, "t", "id") == "integer"
+
+
+def undo_all(conn, tables=None, **options):
+    return call(conn, "snowflake_migrate_undo_all", tables, **options)
+
+
+@pytest.mark.parametrize("source", SOURCES)
+@pytest.mark.parametrize("method, new_rows", [(migrate, 0), (migrate, 2), (migrate_online, 2)])
+def test_a_widened_key_gets_its_schema_back_and_new_rows_the_next_keys(
+        server, owner, source, method, new_rows):
+    make(owner, source)
+    owner.execute("ALTER TABLE t ADD n serial; ALTER TABLE t FORCE ROW LEVEL SECURITY;"
+                  "ALTER TABLE c ADD n int; UPDATE c SET n = t.n FROM t WHERE id = t_id")
+    schema, old = schema_dump(server, owner.info.dbname), one(owner, "SELECT max(id) FROM t")
+    method(owner, "t")
+    owner.execute(f"""WITH new AS (INSERT INTO t SELECT FROM generate_series(1, {new_rows})
+                                   RETURNING id, n) INSERT INTO c TABLE new""")
+    undo(owner, "t", renumber=True if new_rows else None)
+    assert dump_changes(schema, schema_dump(server, owner.info.dbname)) == ([], [])
+    assert insert(owner) == old + (new_rows + 1) * (2 if "INCREMENT" in source else 1)
+    assert one(owner, "SELECT array_agg(n ORDER BY id) FROM t") == list(range(1, 5 + new_rows))
+    assert one(owner, "SELECT count(*) FROM c JOIN t ON (id, t.n) = (t_id, c.n)") == 3 + new_rows
+
+
+@pytest.mark.parametrize("type", ["varchar(5)", "numeric(5)", "smallint"])
+def test_new_rows_of_a_key_with_no_default_get_the_next_numbers(conn, type):
+    conn.execute(f"""CREATE TABLE t (id {type} PRIMARY KEY); INSERT INTO t VALUES ('7'), ('12');
+                     CREATE TABLE c (t_id {type} REFERENCES t)""")
+    before = column_type(conn, "t", "id")
+    migrate(conn, "t")
+    conn.execute("INSERT INTO c VALUES (%s)", [insert(conn)])
+    undo(conn, "t", renumber=True)
+    assert one(conn, "SELECT t_id::text FROM c") == "13"
+    assert column_type(conn, "t", "id") == column_type(conn, "c", "t_id") == before
+
+
+@pytest.mark.parametrize("forgotten", ["{}", "{highest_key}"])
+def test_large_old_keys_are_no_new_rows(server, owner, forgotten):
+    """A record of 0.2.0 lacks the highest old key."""
+    owner.execute("CREATE TABLE t (id bigserial PRIMARY KEY); SELECT setval('t_id_seq', 1e15::int8)")
+    old = insert(owner)
+    migrate(owner, "t")
+    with superuser(server, owner) as admin:
+        admin.execute("UPDATE _snowflake.state_store SET record = record - %s::text[]", [forgotten])
+    insert(owner)
+    undo(owner, "t", renumber=True)
+    assert one(owner, "SELECT array_agg(id ORDER BY id) FROM t") == [old, old + 1]
+
+
+def test_a_column_stays_wide_for_what_would_not_fit(conn):
+    make(conn, "serial")
+    conn.execute("""CREATE TABLE log AS SELECT id AS t_id FROM t;
+                    CREATE TABLE full_up (id serial PRIMARY KEY);
+                    SELECT setval('full_up_id_seq', 2147483647)""")
+    migrate_all(conn, also=["log.t_id -> t"])
+    gone = insert(conn)
+    conn.execute(f"INSERT INTO log VALUES ({gone}); DELETE FROM t WHERE id = {gone}")
+    assert "These stay bigint: public.full_up.id, public.log.t_id." in undo_all(conn)
+    assert one(conn, "SELECT max(t_id) FROM log") == gone
+    assert one(conn, "INSERT INTO full_up DEFAULT VALUES RETURNING id") == 2 ** 31
+
+
+POLYMORPHIC = """
+    CREATE SCHEMA "Media";
+    CREATE TABLE "Media"."Photo" (id {0} PRIMARY KEY, n int);
+    CREATE TABLE video (id {0} PRIMARY KEY, n int);
+    CREATE TABLE remark (owner_type text, owner_id {1}, n int)"""
+REMARKS = ['remark.owner_id -> "Media"."Photo" when owner_type = Photo',
+           "remark.owner_id -> video when owner_type = Video"]
+JOINED = """SELECT count(*) FROM remark r WHERE EXISTS (
+    SELECT FROM "Media"."Photo" p WHERE ('Photo', p.id, p.n) = (owner_type, owner_id, r.n) UNION ALL
+    SELECT FROM video v WHERE ('Video', v.id, v.n) = (owner_type, owner_id, r.n))"""
+
+
+def add_remarks(conn, n):
+    conn.execute(f"""
+        WITH p AS (INSERT INTO "Media"."Photo" (n) VALUES ({n}) RETURNING id, n),
+             v AS (INSERT INTO video (n) VALUES (-{n}) RETURNING id, n)
+        INSERT INTO remark SELECT 'Photo', * FROM p UNION ALL SELECT 'Video', * FROM v""")
+
+
+@pytest.mark.parametrize("key, holder, renumber", [
+    ("serial", "int", False), ("serial", "int", True),
+    ("uuid DEFAULT gen_random_uuid()", "uuid", True)])
+def test_a_whole_run_goes_back_with_one_rewrite_of_each_table(server, owner, key, holder, renumber):
+    owner.execute(POLYMORPHIC.format(key, holder))
+    add_remarks(owner, 1)
+    schema = schema_dump(server, owner.info.dbname)
+    migrate_all(owner, also=REMARKS, renumber=renumber)
+    add_remarks(owner, 2)
+    owner.execute("SET search_path = ''")
+    notices = call(owner, "public.snowflake_migrate_undo_all", None, renumber=True)
+    owner.execute("RESET search_path")
+    assert notices.count("rewrite the table") == 3
+    assert one(owner, JOINED) == 4
+    assert dump_changes(schema, schema_dump(server, owner.info.dbname)) == ([], [])
+    assert "nothing to do" in undo_all(owner)
+
+
+def test_it_takes_the_keys_that_are_named_and_leaves_room_for_the_others(conn):
+    conn.execute(POLYMORPHIC.format("serial", "int"))
+    add_remarks(conn, 1)
+    migrate_all(conn, also=REMARKS)
+    undo_all(conn, schemas=["Media"])
+    undo_all(conn, exclude=["video"])
+    assert one(conn, "SELECT array_agg(tbl::text) FROM snowflake_migrations") == ["video"]
+    assert column_type(conn, '"Media"."Photo"', "id") == "integer"
+    add_remarks(conn, 2)
+    assert one(conn, JOINED) == 4
+
+
+def test_one_key_that_cannot_go_back_stops_all(owner):
+    owner.execute(POLYMORPHIC.format("serial", "int"))
+    migrate_all(owner, ['"Media"."Photo"', "video"], renumber=True, exclude=["remark.owner_id"])
+    owner.execute("CREATE VIEW old AS SELECT id_old FROM video")
+    with fails("55000", "view public.old"):
+        undo_all(owner)
+    assert one(owner, "SELECT count(*) FROM snowflake_migrations") == 2
+
+
+def test_new_rows_of_keys_that_share_a_sequence_get_different_keys(conn):
+    make(conn, "serial")
+    conn.execute("CREATE TABLE u (id int PRIMARY KEY DEFAULT nextval('t_id_seq'))")
+    migrate_all(conn)
+    conn.execute("INSERT INTO t DEFAULT VALUES; INSERT INTO u DEFAULT VALUES")
+    undo_all(conn, renumber=True)
+    assert one(conn, "SELECT array_agg(id ORDER BY id) FROM (SELECT id FROM t UNION ALL TABLE u) x"
+               ) == [1, 2, 3, 4, 5]
+    assert insert(conn) == 6
+
+
+@pytest.mark.parametrize("source", ["serial", "int GENERATED ALWAYS AS IDENTITY"])
+@pytest.mark.parametrize("method, options", [
+    (migrate, {}), (migrate, {"time_from": "made"}), (migrate_online, {"time_from": "made"})])
+@pytest.mark.parametrize("place", [5000, -5000])
+def test_a_restarted_sequence_keeps_its_place(owner, source, method, options, place):
+    make(owner, source)
+    owner.execute(f"ALTER SEQUENCE t_id_seq MINVALUE -9999 RESTART {place}")
+    method(owner, "t", **options)
+    undo(owner, "t")
+    assert insert(owner) == place
+
+
+@pytest.mark.parametrize("unique, is_refused", [
+    ("EXCLUDE USING gist (id WITH =, valid WITH &&)", True), ("PRIMARY KEY (tenant, id)", False),
+    ("EXCLUDE USING gist (id WITH =, tenant WITH =)", False),
+    ("PRIMARY KEY (id), EXCLUDE USING gist (id WITH =, valid WITH &&)", False)])
+def test_a_key_that_is_unique_only_within_a_period_is_not_renumbered(conn, unique, is_refused):
+    conn.execute(f"""CREATE EXTENSION btree_gist;
+                     CREATE TABLE t (id serial, tenant int DEFAULT 1, valid daterange, {unique})""")
+    insert(conn)
+    if is_refused:
+        with fails("55000", "only within a period"), conn.transaction():
+            migrate(conn, "t", key="id", renumber=True)
+    migrate(conn, "t", key="id", renumber=not is_refused)
+    undo(conn, "t")
+    assert insert(conn) == 2

@@ -58,19 +58,6 @@ def test_rows_that_are_written_meanwhile_keep_the_ids_that_they_showed(server, o
     assert_clean(server, owner)
 
 
-def test_a_reference_that_is_written_meanwhile_without_a_parent_stops_it(server, owner):
-    make_family(owner, "uuid", rows=5)
-    owner.execute("CREATE TABLE audit AS SELECT id AS t_id FROM t")
-    run_phases(owner, "t", last="verify", also=["audit.t_id"])
-    with paused_after(server, owner, "copy_wait", **FINISH) as finish:
-        owner.execute("INSERT INTO audit VALUES (md5('orphan')::uuid)")
-    with fails("55000", "public.audit.t_id", "no parent"):
-        finish.result()
-    owner.execute("DELETE FROM audit WHERE t_id = md5('orphan')::uuid")
-    run_phase(owner, "finish", "t")
-    assert_migrated(owner, children=5)
-
-
 def test_a_write_that_gets_past_a_trigger_meanwhile_stops_it(server, owner):
     """The backfill that mends it moves the row, which the copy must follow."""
     make_family(owner, "uuid", rows=50)

@@ -27,8 +27,9 @@ SNOWFLAKE_FUNCTION(snowflake_copy_create_map) {
     PG_RETURN_OID(map);
 }
 
-// Adds the rows of a query, with the last argument as its $1, which runs under the calling
-// statement's snapshot. Returns their number.
+// Adds the rows of a query, with the fourth argument as its $1, which runs under the calling
+// statement's snapshot. It reads the table of the fifth, or if that is 0 the key's. Returns the
+// start of the first page that got a row, or NULL if none did.
 SNOWFLAKE_FUNCTION(snowflake_copy_add_ids) {
     PreventCommandIfReadOnly("filling a map");
     Relation map =
@@ -36,14 +37,18 @@ SNOWFLAKE_FUNCTION(snowflake_copy_add_ids) {
     const char* query = text_to_cstring(PG_GETARG_TEXT_PP(2));
     PushCopiedSnapshot(GetActiveSnapshot());
     see_own_writes();
-    int64 rows = 0;
+    const Oid source = OidIsValid(PG_GETARG_OID(4)) ? PG_GETARG_OID(4) : PG_GETARG_OID(0);
+    BlockNumber first_page = InvalidBlockNumber;
     guarded(list_make1_oid(map->rd_rel->relowner), [&] {
         RowWriter* writer = RowWriter::open(map);
-        writer->write_query(PG_GETARG_OID(0), query, TIDOID, PG_GETARG_DATUM(3));
-        rows = writer->rows_written;
+        writer->write_query(source, query, TIDOID, PG_GETARG_DATUM(3));
+        first_page = writer->first_page;
         writer->close();
     });
     PopActiveSnapshot();
     table_close(map, NoLock);
-    PG_RETURN_INT64(rows);
+    if (first_page == InvalidBlockNumber) PG_RETURN_NULL();
+    auto* start = static_cast<ItemPointer>(palloc(sizeof(ItemPointerData)));
+    ItemPointerSet(start, first_page, FirstOffsetNumber);
+    PG_RETURN_POINTER(start);
 }

@@ -69,6 +69,7 @@ RowWriter* RowWriter::open(Relation table, Listener listener, void* context) {
     auto* writer = static_cast<RowWriter*>(palloc0(sizeof(RowWriter)));
     writer->receiver = {receive_row, check_columns, do_nothing, do_nothing, DestTransientRel};
     writer->table = table;
+    writer->first_page = InvalidBlockNumber;
     writer->listener = listener;
     writer->listener_context = context;
     writer->state = CreateExecutorState();
@@ -114,6 +115,7 @@ void RowWriter::flush() {
             insert_index_entries(indexes, slots[i], state);
             ResetPerTupleExprContext(state);
         }
+        first_page = Min(first_page, ItemPointerGetBlockNumber(&slots[i]->tts_tid));
         if (listener != nullptr) listener(listener_context, &origins[i], &slots[i]->tts_tid);
         ExecClearTuple(slots[i]);
     }

@@ -19,6 +19,7 @@ struct RowWriter {
     Listener listener;
     void* listener_context;
     int64 rows_written;
+    BlockNumber first_page;  // the lowest that got a row
     int waiting_rows;
     Size waiting_bytes;
     TupleTableSlot* slots[kBatchRows];

@@ -48,12 +48,12 @@ COMMENT ON FUNCTION @extschema@.snowflake_migrate_verify IS
 CREATE PROCEDURE @extschema@.snowflake_migrate_finish(
     tbl regclass, key name DEFAULT NULL, lock_timeout text DEFAULT NULL, retries int DEFAULT NULL,
     activate boolean DEFAULT NULL, accept text[] DEFAULT NULL, batch_size int DEFAULT NULL,
-    pause interval DEFAULT NULL, max_lag interval DEFAULT NULL)
+    pause interval DEFAULT NULL, max_lag interval DEFAULT NULL, exclude text[] DEFAULT NULL)
 LANGUAGE plpgsql AS $$
 DECLARE
     pace _snowflake.pace := _snowflake.pace_of('copy', batch_size, pause, max_lag);
     state _snowflake.shadow_state := _snowflake.shadow_to_finish(
-        _snowflake.shadow_resume(tbl, key, lock_timeout, retries), activate, accept);
+        _snowflake.shadow_resume(tbl, key, lock_timeout, retries), activate, accept, exclude);
 BEGIN
     CALL _snowflake.shadow_finish(state, pace);
 END

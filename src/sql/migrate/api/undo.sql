@@ -4,7 +4,7 @@ CREATE PROCEDURE @extschema@.snowflake_migrate_undo(
     tbl regclass, key name DEFAULT NULL, lock_timeout text DEFAULT NULL, retries int DEFAULT NULL,
     renumber boolean DEFAULT NULL, exclude text[] DEFAULT NULL)
 LANGUAGE sql SET jit = off AS $$
-    SELECT _snowflake.undo(_snowflake.request_of(
+    SELECT _snowflake.undo_one(_snowflake.request_of(
         'one-call', ARRAY[tbl], key => key, lock_timeout => lock_timeout, retries => retries, renumber => renumber,
         exclude => exclude))
 $$;
@@ -16,7 +16,7 @@ CREATE PROCEDURE @extschema@.snowflake_migrate_undo_all(
     lock_timeout text DEFAULT NULL, retries int DEFAULT NULL, renumber boolean DEFAULT NULL,
     exclude text[] DEFAULT NULL)
 LANGUAGE sql SET jit = off AS $$
-    SELECT _snowflake.undo_all(_snowflake.request_of(
+    SELECT _snowflake.undo(_snowflake.request_of(
         'one-call', tables, schemas, key, lock_timeout => lock_timeout, retries => retries, renumber => renumber,
         exclude => exclude))
 $$;

@@ -28,23 +28,23 @@ BEGIN
 END
 $$;
 
--- next_id is the lowest ID that the generator may give from now on. Activation calls this under its
--- lock, when the key is bigint, and then it reads only the two ends of the key's index.
-CREATE FUNCTION _snowflake.kept_key_findings(k _snowflake.key, next_id bigint, activate boolean)
-RETURNS SETOF _snowflake.finding
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+-- The lowest and highest of a key's integers. Once it is bigint, this reads only the two ends of its index.
+CREATE FUNCTION _snowflake.key_span(tbl regclass, col name, OUT lowest bigint, OUT highest bigint)
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT r.* FROM _snowflake.base_type(tbl, col) type, _snowflake.run_on_all_rows(format(
+        'SELECT min(%1$s)::bigint, max(%1$s)::bigint FROM %2$s',
+        CASE _snowflake.type_class(type) WHEN 'integer' THEN quote_ident(col)
+                                         ELSE _snowflake.cast_sql(quote_ident(col), type, 'int8', or_null => true) END,
+        tbl)) r(low bigint, high bigint)
+$$;
+
+-- next_id is the lowest ID that the generator may give from now on. Activation calls this under its lock.
+CREATE FUNCTION _snowflake.kept_key_findings(
+    k _snowflake.key, lowest bigint, highest bigint, next_id bigint, activate boolean)
+RETURNS SETOF _snowflake.finding LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     key text := _snowflake.column_name(k.tbl, k.col);
-    type regtype := _snowflake.base_type(k.tbl, k.col);
-    highest bigint;
-    lowest bigint;
 BEGIN
-    SELECT r.low, r.high INTO lowest, highest
-    FROM _snowflake.run_on_all_rows(format(
-        'SELECT min(%1$s)::bigint, max(%1$s)::bigint FROM %2$s',
-        CASE _snowflake.type_class(type) WHEN 'integer' THEN quote_ident(k.col)
-                                 ELSE _snowflake.cast_sql(quote_ident(k.col), type, 'int8', or_null => true) END,
-        k.tbl)) r(low bigint, high bigint);
     IF lowest < 0 THEN
         RETURN QUERY SELECT 'warning', 'negative_keys', key,
             format('it has negative values, down to %s; they are kept, but decoding one is an error', lowest),
@@ -59,15 +59,28 @@ BEGIN
 END
 $$;
 
+-- A renumbering gives each row a new ID and keeps one old key for it, so no two rows may share a key, now or later.
 CREATE FUNCTION _snowflake.repeated_key_findings(k _snowflake.key) RETURNS SETOF _snowflake.finding
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    is_unique boolean := _snowflake.is_unique_alone(k.tbl, k.col);
 BEGIN
+    RETURN QUERY
+    SELECT 'blocker', 'repeated_keys', _snowflake.column_name(k.tbl, k.col),
+           format('constraint %I makes it unique only within a period, so rows may share a key, and each would get an '
+                  'old key of its own; %s', c.conname,
+                  CASE WHEN k.kind IN ('integer', 'digits') THEN 'widen it instead, with renumber => false'
+                       ELSE 'keep the key in a table with one row for each, and migrate that one' END),
+           NULL, ARRAY[k.number]
+    FROM _snowflake.table_tree(k.tbl) part JOIN pg_constraint c ON c.conrelid = part
+    JOIN pg_attribute a ON a.attrelid = part AND a.attname = k.col AND a.attnum = ANY (c.conkey)
+    WHERE NOT is_unique AND EXISTS (SELECT FROM unnest(c.conkey, c.conexclop) e(attnum, operator)
+                                    JOIN pg_operator o ON o.oid = e.operator
+                                    WHERE e.attnum <> a.attnum AND o.oprname <> '=')
+    LIMIT 1;
     -- A unique index on text does not keep out two spellings of one UUID.
-    IF (k.kind, _snowflake.type_class(_snowflake.base_type(k.tbl, k.col))) = ('uuid', 'text') OR NOT EXISTS (
-        SELECT FROM pg_index i JOIN pg_class c ON c.oid = i.indrelid
-        JOIN pg_attribute a ON (a.attrelid, a.attnum) = (i.indrelid, i.indkey[0])
-        WHERE i.indrelid = k.tbl AND i.indisunique AND i.indisvalid AND i.indimmediate AND i.indpred IS NULL
-          AND i.indnkeyatts = 1 AND a.attname = k.col AND (c.relkind = 'p' OR NOT c.relhassubclass))
+    IF NOT FOUND
+       AND (NOT is_unique OR (k.kind, _snowflake.type_class(_snowflake.base_type(k.tbl, k.col))) = ('uuid', 'text'))
     THEN
         RETURN QUERY SELECT * FROM _snowflake.row_finding(
             'blocker', 'repeated_keys', _snowflake.column_name(k.tbl, k.col), ARRAY[k.number],
@@ -94,62 +107,6 @@ BEGIN
                ' at ', 'NULL', k.col, _snowflake.time_sql(k, clock_timestamp()), k.tbl, _snowflake.time_literal(epoch)),
         format('the time is NULL, before the layout''s epoch (%s) or in the future in', epoch),
         '; bad_time => ''clamp'' gives early rows the epoch and the others the time of the migration');
-END
-$$;
-
--- A query for the values that a member holds for its key, as `id`. `condition` picks other rows than its own.
-CREATE FUNCTION _snowflake.held_values_sql(f _snowflake.member, condition text DEFAULT NULL) RETURNS text
-LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
-BEGIN
-    RETURN format('SELECT id FROM (SELECT %s AS id FROM %s m%s) held WHERE id IS NOT NULL%s',
-                  format(CASE WHEN f.is_array THEN 'unnest(m.%I)' ELSE 'm.%I' END, f.col), f.rel,
-                  ' WHERE ' || coalesce(condition, _snowflake.condition_sql(f, 'm.')),
-                  CASE WHEN f.stays_text AND NOT f.is_array THEN ' AND id::text <> ''''' END);
-END
-$$;
-
--- Whether held.id is in a column of the key's table: the key, or the old keys.
-CREATE FUNCTION _snowflake.has_parent_sql(k _snowflake.key, f _snowflake.member, col name, kind text) RETURNS text
-LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
-BEGIN
-    k.kind := kind;
-    RETURN format('EXISTS (SELECT FROM %s k WHERE %s = %s)', k.tbl, _snowflake.old_id_sql(k, col, or_null => true),
-                  _snowflake.cast_sql('held.id', f.base_type, _snowflake.kind_type(kind), or_null => true));
-END
-$$;
-
--- Whether held.id is in the key's map, which keeps the IDs of parents that have been deleted since.
-CREATE FUNCTION _snowflake.is_mapped_sql(k _snowflake.key, f _snowflake.member) RETURNS text
-LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
-BEGIN
-    k.tbl := k.map::regclass;
-    RETURN _snowflake.has_parent_sql(k, f, 'old_id', k.kind);
-END
-$$;
-
--- Every member is checked, because a foreign key may be NOT VALID, cover only some partitions,
--- skip rows with a NULL in another of its columns, or have been disabled for a load. A late member
--- may hold old keys and new IDs alike, but no value that could be either.
-CREATE FUNCTION _snowflake.orphan_findings(k _snowflake.key, f _snowflake.member) RETURNS SETOF _snowflake.finding
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-    is_present text := CASE WHEN k.has_map THEN _snowflake.is_mapped_sql(k, f)
-                            WHEN NOT f.is_late THEN _snowflake.has_parent_sql(k, f, k.col, k.kind)
-                            WHEN _snowflake.type_class(f.base_type) <> 'uuid'
-                                THEN _snowflake.has_parent_sql(k, f, k.col, 'integer') END;
-    is_old text := CASE WHEN f.is_late AND f.remaps THEN _snowflake.has_parent_sql(k, f, k.keep_old_as, k.kind) END;
-BEGIN
-    RETURN QUERY SELECT * FROM _snowflake.row_finding(
-        'blocker', 'orphans', _snowflake.column_name(f.rel, f.col), ARRAY[k.number],
-        concat(_snowflake.held_values_sql(f), ' AND NOT ' || is_present, ' AND NOT ' || is_old),
-        format('its value has no parent in %s, and so no new ID, in', k.tbl),
-        '; if those rows refer to another table, limit the entry of "also" with "when"; otherwise give them a '
-        'parent, or set the value to NULL');
-    RETURN QUERY SELECT * FROM _snowflake.row_finding(
-        'blocker', 'old_or_new', _snowflake.column_name(f.rel, f.col), ARRAY[k.number],
-        _snowflake.held_values_sql(f) || ' AND ' || is_present || ' AND ' || is_old,
-        format('its value is both an ID of %s and an old key in', k.tbl),
-        '; update the column by hand, joining to ' || quote_ident(k.keep_old_as));
 END
 $$;
 
@@ -182,7 +139,8 @@ BEGIN
     RETURN QUERY SELECT * FROM _snowflake.row_finding(
         'blocker', 'condition_outdated', _snowflake.column_name(f.rel, f.col), ARRAY[k.number],
         format('%s AND %s', _snowflake.held_values_sql(f, format('(%s) IS NOT TRUE', covered)),
-               _snowflake.has_parent_sql(k, f, k.col, k.kind)),
+               CASE WHEN k.change = 'restore' AND k.has_map THEN _snowflake.is_mapped_sql(k, f)
+                    ELSE _snowflake.has_parent_sql(k, f, k.col, k.kind) END),
         format('it holds values of %s, with a value of %I that no migration was given, in',
                _snowflake.column_name(k.tbl, k.col), f.when_col),
         CASE k.change
@@ -204,11 +162,38 @@ LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
                 ELSE _snowflake.is_condition_unmet(f) END
 $$;
 
-CREATE FUNCTION _snowflake.member_row_findings(k _snowflake.key, f _snowflake.member) RETURNS SETOF _snowflake.finding
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+-- A mistyped value would leave the rows that it meant as they are, in this call or in undo. It is no sign of that if
+-- the key has no rows, or if the condition passed this check in an earlier call and its rows have gone since.
+CREATE FUNCTION _snowflake.unmet_condition_findings(k _snowflake.key, f _snowflake.member)
+RETURNS SETOF _snowflake.finding LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    is_recorded boolean := EXISTS (
+        SELECT FROM unnest(_snowflake.recorded_references(_snowflake.record_of(k.tbl, k.col))) r
+        WHERE (r.col, r.when_col, r.when_value) = (f.col, f.when_col, f.when_value)
+          AND r.rel IN (SELECT _snowflake.table_tree(f.rel)));
+    counts text := format('SELECT %I, count(*) FROM %s GROUP BY 1', f.when_col, f.rel);
+BEGIN
+    IF is_recorded AND NOT f.remaps OR NOT _snowflake.is_condition_unmet(f)
+       OR NOT _snowflake.has_rows('SELECT FROM ' || k.tbl::text)
+    THEN
+        RETURN;
+    END IF;
+    RETURN QUERY
+    SELECT CASE WHEN is_recorded THEN 'warning' ELSE 'blocker' END, 'condition_unmet',
+           _snowflake.column_name(f.rel, f.col),
+           format('no row has %1$I = %2$L, so none is taken to refer to %3$s; the commonest values of %1$I are '
+                  '%4$s%5$s', f.when_col, f.when_value, k.tbl, string_agg(quote_nullable(left(r.value, 100)), ', '),
+                  CASE WHEN NOT is_recorded THEN '. Correct the entry of "also"' END), counts, ARRAY[k.number]
+    FROM _snowflake.run_on_all_rows(format('SELECT %I::text FROM %s GROUP BY 1 ORDER BY count(*) DESC, 1 LIMIT 10',
+                                           f.when_col, f.rel)) r(value text);
+END
+$$;
+
+CREATE FUNCTION _snowflake.member_row_findings(k _snowflake.key, f _snowflake.member, family _snowflake.member[])
+RETURNS SETOF _snowflake.finding LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     IF NOT f.is_key AND (f.remaps OR f.is_late) THEN
-        RETURN QUERY SELECT * FROM _snowflake.orphan_findings(k, f);
+        RETURN QUERY SELECT * FROM _snowflake.orphan_findings(k, f, family);
     END IF;
     IF f.changes AND NOT f.remaps AND NOT f.stays_text AND _snowflake.type_class(f.base_type) IN ('text', 'numeric')
     THEN
@@ -219,13 +204,8 @@ BEGIN
             'its value would not stay the same as a bigint in',
             '; correct those, or give every row a new ID with renumber => true');
     END IF;
-    -- A mistyped value would leave the rows that it meant as they are.
-    IF f.remaps AND f.when_value IS NOT NULL THEN
-        RETURN QUERY
-        SELECT 'warning', 'condition_unmet', _snowflake.column_name(f.rel, f.col),
-               format('no row has %I = %L, so none is remapped to %s', f.when_col, f.when_value, k.tbl),
-               format('SELECT %I, count(*) FROM %s GROUP BY 1', f.when_col, f.rel), ARRAY[k.number]
-        WHERE _snowflake.is_condition_unmet(f);
+    IF f.when_value IS NOT NULL THEN
+        RETURN QUERY SELECT * FROM _snowflake.unmet_condition_findings(k, f);
     END IF;
 END
 $$;
@@ -272,7 +252,7 @@ BEGIN
 END
 $$;
 
--- Keys in `skipped` have blockers that would make reading their rows fail.
+-- Keys in `skipped` have blockers that would make reading their rows fail. Undo checks its members' values itself.
 CREATE FUNCTION _snowflake.row_findings(m _snowflake.migration, skipped int[]) RETURNS SETOF _snowflake.finding
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -280,8 +260,10 @@ DECLARE
     next record;
 BEGIN
     FOR next IN
-        SELECT k, f FROM unnest(m.family) f JOIN unnest((m.job).keys) k ON k.number = f.key_number
-        WHERE f.is_root AND k.number <> ALL (skipped) AND _snowflake.is_readable(k.tbl)
+        SELECT k, f, own.members
+        FROM (SELECT f.key_number, array_agg(f) FROM unnest(m.family) f GROUP BY 1) own(number, members)
+        JOIN unnest((m.job).keys) k USING (number), unnest(own.members) f
+        WHERE f.is_root AND k.change <> 'restore' AND k.number <> ALL (skipped) AND _snowflake.is_readable(k.tbl)
           AND _snowflake.is_readable(f.rel)
         ORDER BY k.number, NOT f.is_key
     LOOP
@@ -291,11 +273,13 @@ BEGIN
                 RETURN QUERY SELECT * FROM _snowflake.time_findings(next.k);
             END IF;
         ELSIF (next.f).is_key AND (next.k).change = 'widen' AND NOT (next.k).generates THEN
-            RETURN QUERY SELECT * FROM _snowflake.kept_key_findings(
-                next.k, _snowflake.min_id(clock_timestamp() + (_snowflake.layout_info((next.k).layout)).tick,
-                                          (next.k).layout), activate);
+            RETURN QUERY
+            SELECT found.* FROM _snowflake.key_span((next.k).tbl, (next.k).col) span, _snowflake.kept_key_findings(
+                next.k, span.lowest, span.highest,
+                _snowflake.min_id(clock_timestamp() + (_snowflake.layout_info((next.k).layout)).tick, (next.k).layout),
+                activate) found;
         END IF;
-        RETURN QUERY SELECT * FROM _snowflake.member_row_findings(next.k, next.f);
+        RETURN QUERY SELECT * FROM _snowflake.member_row_findings(next.k, next.f, next.members);
     END LOOP;
     RETURN QUERY SELECT * FROM _snowflake.uncovered_row_findings(m.family);
     RETURN QUERY

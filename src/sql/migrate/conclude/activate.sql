@@ -41,14 +41,15 @@ BEGIN
                 'type', q.seqtypid::regtype::text, 'increment', q.seqincrement, 'min', q.seqmin, 'max', q.seqmax,
                 'start', q.seqstart, 'cache', q.seqcache, 'cycle', q.seqcycle,
                 'comment', obj_description(c.oid, 'pg_class'),
-                'last_value', CASE WHEN has_sequence_privilege(c.oid, 'SELECT, USAGE')
-                                   THEN pg_sequence_last_value(c.oid) END,
+                'last_value', CASE WHEN place.is_called THEN place.last_value END,
+                'restart', CASE WHEN NOT place.is_called THEN place.last_value END,
                 'grants', (SELECT jsonb_agg(jsonb_build_object(
                                       'role', (SELECT r.rolname FROM pg_roles r WHERE r.oid = g.grantee),
                                       'privilege', g.privilege_type, 'is_grantable', g.is_grantable))
                            FROM aclexplode(c.relacl) g WHERE g.grantee <> c.relowner))), '[]')
             FROM _snowflake.key_sequences(tbl, col) s JOIN pg_sequence q ON q.seqrelid = s.seq
-            JOIN pg_class c ON c.oid = s.seq JOIN pg_namespace n ON n.oid = c.relnamespace));
+            JOIN pg_class c ON c.oid = s.seq JOIN pg_namespace n ON n.oid = c.relnamespace,
+            _snowflake.sequence_position(c.oid) place));
 END
 $$;
 
@@ -77,6 +78,7 @@ LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     k _snowflake.key;
     first_id bigint;
+    span record;
     findings _snowflake.finding[];
     records jsonb[] := '{}'::jsonb[];
     steps _snowflake.step[];
@@ -88,12 +90,14 @@ BEGIN
     PERFORM _snowflake.refuse(job, ARRAY(SELECT f FROM _snowflake.activation_blockers(job) f));
     FOREACH k IN ARRAY job.keys LOOP
         first_id := _snowflake.nextval(k.layout);
-        findings := ARRAY(SELECT f FROM _snowflake.kept_key_findings(k, first_id, true) f);
+        SELECT * INTO span FROM _snowflake.key_span(k.tbl, k.col);
+        findings := ARRAY(SELECT f FROM _snowflake.kept_key_findings(k, span.lowest, span.highest, first_id, true) f);
         IF cardinality(findings) > 0 THEN
             PERFORM _snowflake.refuse(job, findings);
         END IF;
         records := records || (_snowflake.record_of(k.tbl, k.col) || jsonb_build_object(
-            'phase', 'done', 'first_id', first_id, 'old_default', _snowflake.default_record(k.tbl, k.col)));
+            'phase', 'done', 'first_id', first_id, 'highest_key', span.highest,
+            'old_default', _snowflake.default_record(k.tbl, k.col)));
         FOR step IN SELECT * FROM _snowflake.activation_steps(k) LOOP
             steps := steps || step;
         END LOOP;

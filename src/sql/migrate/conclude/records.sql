@@ -29,16 +29,49 @@ BEGIN
 END
 $$;
 
+-- Gives the table of the key's saved orphans its lasting name. Returns the entries for it: one, or none.
+CREATE FUNCTION _snowflake.keep_orphans(k _snowflake.key) RETURNS jsonb
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    saved regclass := _snowflake.pending_orphans(k.map, _snowflake.owner_of(k.tbl));
+    stem text;
+    free_name name;
+    suffix int := 0;
+BEGIN
+    IF saved IS NULL THEN
+        RETURN '[]';
+    END IF;
+    stem := (SELECT '_snowflake_orphans_' || c.relname FROM pg_class c WHERE c.oid = k.tbl);
+    free_name := stem;
+    WHILE EXISTS (SELECT FROM pg_class c JOIN pg_class own USING (relnamespace)
+                  WHERE own.oid = saved AND c.relname = free_name) LOOP
+        suffix := suffix + 1;
+        free_name := substr(('______' || stem)::name::text, 7) || suffix;  -- cut so that the suffix fits
+    END LOOP;
+    EXECUTE format('ALTER TABLE %s RENAME TO %I', saved, free_name);
+    RETURN jsonb_build_array(jsonb_build_object('role', 'orphans', 'table', saved::text, 'column', 'old_id'));
+END
+$$;
+
 CREATE FUNCTION _snowflake.record_changes(m _snowflake.migration) RETURNS void
-LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
-    WITH changed AS (
-        SELECT number, jsonb_agg(c.old_type || jsonb_build_object('role', 'remapped', 'table', c.rel::text,
-                                                                  'column', c.col)) AS entries
-        FROM unnest(m.changes) c, unnest(c.key_numbers) number WHERE c.remaps AND c.is_root GROUP BY number
-    )
-    SELECT _snowflake.put_records(ARRAY(
-        SELECT record
-        FROM _snowflake.job_options(m.job) job_options, unnest((m.job).keys) k LEFT JOIN changed USING (number),
-             _snowflake.finished_record(k, (m.job).method, job_options, coalesce(changed.entries, '[]')) record
-        WHERE record IS NOT NULL))
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    job_options jsonb := _snowflake.job_options(m.job);
+    next record;
+    records jsonb[] := '{}'::jsonb[];
+BEGIN
+    FOR next IN
+        SELECT k, coalesce(changed.entries, '[]') AS entries
+        FROM unnest((m.job).keys) k LEFT JOIN (
+            SELECT number, jsonb_agg(c.old_type || jsonb_build_object(
+                       'role', CASE WHEN c.remaps THEN 'remapped' ELSE 'widened' END, 'table', c.rel::text,
+                       'column', c.col)) AS entries
+            FROM unnest(m.changes) c, unnest(c.key_numbers) number WHERE c.is_root GROUP BY number
+        ) changed USING (number)
+    LOOP
+        next.entries := next.entries || _snowflake.keep_orphans(next.k);
+        records := records || _snowflake.finished_record(next.k, (m.job).method, job_options, next.entries);
+    END LOOP;
+    PERFORM _snowflake.put_records(array_remove(records, NULL));
+END
 $$;

@@ -14,6 +14,37 @@ LANGUAGE sql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
     SELECT ARRAY(SELECT s FROM unnest(plan.sources) s WHERE NOT s.is_view)
 $$;
 
+-- Gives the map the entries that it lacks for a column's logged rows, or with is_whole for all. It is STABLE so that
+-- it uses the caller's snapshot.
+CREATE FUNCTION _snowflake.copy_extend_map(s _snowflake.key_source, is_whole boolean) RETURNS void
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    earlier_id bigint := _snowflake.nextval(s.layout);
+    first_added tid;
+BEGIN
+    SELECT _snowflake.copy_add_ids(
+               s.key_table, s.key_attnum, CASE WHEN is_whole OR c.is_stale THEN s.whole_query ELSE s.logged_query END,
+               coalesce(c.log_start, '(0,0)'), s.rel)
+    INTO first_added FROM _snowflake.copy_status(s.rel) c;
+    IF first_added IS NOT NULL AND s.layout IS NOT NULL THEN
+        PERFORM _snowflake.save_orphans(s.key_table, s.key_column, s.map, format(
+            'm.ctid >= %L AND %s', first_added, _snowflake.changed_since_sql(earlier_id)));
+    END IF;
+END
+$$;
+
+-- The same for all of a key's columns, under one snapshot. A new map lacks only those keys that are in the log.
+CREATE FUNCTION _snowflake.copy_complete_map(sources _snowflake.key_source[], is_new boolean) RETURNS void
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    s _snowflake.key_source;
+BEGIN
+    FOREACH s IN ARRAY sources LOOP
+        PERFORM _snowflake.copy_extend_map(s, NOT (s.is_key AND is_new));
+    END LOOP;
+END
+$$;
+
 -- One round on some sources, which also copies up to `pages` more of each. Returns the number of
 -- changes applied. It is STABLE so that all of it uses one snapshot: then a row's parent is always in
 -- the map, and the copies agree with each other.
@@ -25,15 +56,15 @@ SET enable_tidscan = on SET row_security = off SET standard_conforming_strings =
 SET transform_null_equals = off SET xmloption = content AS $$
 DECLARE
     path text := _snowflake.user_path((plan.m).job);
+    rels regclass[] := ARRAY(SELECT s.rel FROM unnest(sources) s);
     keys _snowflake.key_source;
     source _snowflake.copy_source;
     changes bigint := 0;
 BEGIN
     FOREACH keys IN ARRAY plan.key_sources LOOP
-        PERFORM _snowflake.copy_add_ids(
-            keys.key_table, keys.key_attnum, CASE WHEN c.is_stale THEN keys.whole_query ELSE keys.logged_query END,
-            c.log_start)
-        FROM _snowflake.copy_status(keys.rel) c;
+        IF keys.is_key OR keys.rel = ANY (rels) THEN
+            PERFORM _snowflake.copy_extend_map(keys, false);
+        END IF;
     END LOOP;
     FOREACH source IN ARRAY sources LOOP
         changes := changes + _snowflake.copy_round(source.rel, source.query, pages, recount, path);
@@ -49,7 +80,7 @@ RETURNS bigint LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     PERFORM _snowflake.lock(_snowflake.one_try((plan.m).job),
                             ARRAY(SELECT s.rel FROM unnest(sources) s WHERE NOT s.is_view
-                                  UNION SELECT k.rel FROM unnest(plan.key_sources) k), 'ACCESS SHARE');
+                                  UNION SELECT k.rel FROM unnest(plan.key_sources) k WHERE k.is_key), 'ACCESS SHARE');
     RETURN _snowflake.copy_sync(plan, sources, pages, recount);
 END
 $$;
@@ -88,24 +119,24 @@ LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
 $$;
 
 -- Fills one map, with one sort. All of its IDs lie in ticks before the present, and so below any that
--- the generator gives to later keys. A map from an earlier call only gets the keys that it lacks.
+-- the generator gives to later keys. A map from an earlier call only gets the entries that it lacks.
 CREATE FUNCTION _snowflake.copy_fill_map(plan _snowflake.copy_plan, run _snowflake.copy_run)
 RETURNS _snowflake.copy_run LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET row_security = off
 SET standard_conforming_strings = on AS $$
 DECLARE
     k _snowflake.key := (SELECT x FROM _snowflake.mapped_keys(plan.m) x OFFSET run.place - 1 LIMIT 1);
     col smallint := (SELECT a.attnum FROM pg_attribute a WHERE (a.attrelid, a.attname) = (k.tbl, k.col));
+    sources _snowflake.key_source[] := ARRAY(SELECT s FROM unnest(plan.key_sources) s WHERE s.map = k.map);
     present timestamptz := clock_timestamp();
-    is_filled boolean;
 BEGIN
     IF k.number IS NULL THEN
         RETURN _snowflake.copy_enter(run, 'fill');
     END IF;
-    PERFORM _snowflake.lock(_snowflake.one_try((plan.m).job), ARRAY(SELECT _snowflake.table_tree(k.tbl)),
+    PERFORM _snowflake.lock(_snowflake.one_try((plan.m).job),
+                            ARRAY(SELECT _snowflake.table_tree(k.tbl) UNION SELECT s.rel FROM unnest(sources) s),
                             'ACCESS SHARE');
-    SELECT r.has_rows INTO is_filled
-    FROM _snowflake.run_on_all_rows(format('SELECT EXISTS (SELECT FROM %s)', k.map)) r(has_rows boolean);
-    IF NOT is_filled AND NOT k.has_map AND run.is_map_new IS NOT TRUE THEN
+    IF NOT k.has_map AND run.is_map_new IS NOT TRUE AND NOT _snowflake.has_rows('SELECT FROM ' || k.map) THEN
+        PERFORM _snowflake.drop_pending_orphans(k.map, _snowflake.owner_of(k.tbl));
         RAISE NOTICE 'giving each row of % its new ID', k.tbl;
         PERFORM _snowflake.copy_add_ids(k.tbl, col, format(
             'SELECT * FROM (%s OFFSET 0) ids WHERE new_id >= 0 OR _snowflake.refuse_row(%L)',
@@ -115,9 +146,8 @@ BEGIN
         run.is_map_new := true;
         RETURN run;  -- only committed rows may be cached
     END IF;
-    PERFORM _snowflake.keep_map(k.map::regclass);
-    PERFORM _snowflake.copy_add_ids(s.key_table, s.key_attnum, s.whole_query) FROM unnest(plan.key_sources) s
-    WHERE (s.key_table, s.key_attnum) = (k.tbl, col) AND run.is_map_new IS NOT TRUE;
+    PERFORM _snowflake.keep_map(k.map::regclass, has_changed => k.has_map);  -- the shadow method's review may change it
+    PERFORM _snowflake.copy_complete_map(sources, run.is_map_new IS TRUE);
     run.place := run.place + 1;
     run.is_map_new := false;
     RETURN run;

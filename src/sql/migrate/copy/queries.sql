@@ -1,12 +1,5 @@
 -- The queries that convert rows. They run under the user's search path, which checks may rely on.
 
-CREATE FUNCTION _snowflake.refuse_row(message text) RETURNS boolean
-LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
-BEGIN
-    RAISE check_violation USING MESSAGE = message, HINT = 'Correct that, and run the migration again.';
-END
-$$;
-
 -- The swap validates checks on empty tables, so each row is checked here.
 CREATE FUNCTION _snowflake.copy_checks_sql(rel regclass, changes _snowflake.column_change[]) RETURNS text
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp
@@ -29,8 +22,9 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
                   _snowflake.cast_sql(_snowflake.cast_sql(spelt, 'text', 'int8', f.is_array), 'int8', 'text',
                                       f.is_array),
                   format('a value of %s would not stay the same as a bigint', _snowflake.column_name(f.rel, f.col)))
-    FROM format('CASE WHEN %s THEN ' || CASE WHEN f.stays_text AND NOT f.is_array THEN 'nullif(%s, '''')' ELSE '%s' END
-                || ' END', coalesce(_snowflake.condition_sql(f), 'true'),
+    FROM format(CASE WHEN f.stays_text AND NOT f.is_array
+                     THEN 'CASE WHEN %s AND _snowflake.is_number(%s) THEN %2$s END' ELSE 'CASE WHEN %s THEN %s END' END,
+                coalesce(_snowflake.condition_sql(f), 'true'),
                 _snowflake.cast_sql(quote_ident(f.col), f.base_type, 'text', f.is_array)) spelt
     WHERE f.changes AND _snowflake.type_class(f.base_type) = 'text'
       AND CASE WHEN f.remaps THEN kind IN ('integer', 'digits') ELSE NOT f.stays_text END
@@ -73,24 +67,30 @@ BEGIN
 END
 $$;
 
--- Keys that appear after the map was filled get IDs from the generator, as later rows will.
-CREATE FUNCTION _snowflake.new_keys_query(k _snowflake.key, rows text) RETURNS text
+-- A query for the entries that the map lacks for a member's values in `rows`, which are aliased m. Keys that appear
+-- after the map was filled get IDs from the generator, as later rows will. The map's cache answers for nearly all.
+CREATE FUNCTION _snowflake.new_entries_query(k _snowflake.key, f _snowflake.member, rows text) RETURNS text
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
-    SELECT format(
-        'SELECT old_id, _snowflake.nextval(%L) FROM (SELECT DISTINCT %2$s AS old_id FROM %3$s '
-        'WHERE k.%4$I IS NOT NULL AND _snowflake.look_up(%5$L, %2$s, -1::pg_catalog.int8) < 0) unknown',
-        k.layout, _snowflake.old_id_sql(k, k.col), rows, k.col, k.map)
+    SELECT CASE WHEN NOT f.is_key THEN _snowflake.orphan_entries_query(k, old_ids, may_lack) ELSE format(
+        'SELECT old_id, _snowflake.nextval(%L) FROM (SELECT DISTINCT old_id FROM (%s) o WHERE old_id IS NOT NULL '
+        'AND %s AND NOT EXISTS (SELECT FROM %s m WHERE m.old_id = o.old_id)) unknown',
+        k.layout, old_ids, may_lack, k.map) END
+    FROM _snowflake.old_ids_sql(k, f, rows) old_ids,
+         format('_snowflake.look_up(%L, old_id, -1::pg_catalog.int8) = -1', k.map) may_lack
 $$;
 
+-- The keys' own tables come first: what the map lacks after them is an orphan.
 CREATE FUNCTION _snowflake.key_sources(m _snowflake.migration) RETURNS _snowflake.key_source[]
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     SELECT ARRAY(
-        SELECT ROW(f.rel, k.tbl, a.attnum,
-                   _snowflake.new_keys_query(k, format('%s l JOIN ONLY %s k ON k.ctid = l.new_row AND l.ctid >= $1',
-                                                       _snowflake.work_table_name('log', f.rel), f.rel)),
-                   _snowflake.new_keys_query(k, format('ONLY %s k', f.rel)))::_snowflake.key_source
-        FROM _snowflake.mapped_keys(m) k JOIN unnest(m.family) f ON f.key_number = k.number AND f.is_key
+        SELECT ROW(f.rel, f.is_key, k.tbl, k.col, a.attnum, k.map,
+                   CASE WHEN NOT f.is_key AND k.kind <> 'integer' THEN k.layout END,
+                   _snowflake.new_entries_query(k, f, format('%s l JOIN ONLY %s m ON m.ctid = l.new_row '
+                                                             'AND l.ctid >= $1',
+                                                             _snowflake.work_table_name('log', f.rel), f.rel)),
+                   _snowflake.new_entries_query(k, f, format('ONLY %s m', f.rel)))::_snowflake.key_source
+        FROM _snowflake.mapped_keys(m) k JOIN unnest(m.family) f ON f.key_number = k.number AND f.remaps
         JOIN pg_class c ON c.oid = f.rel AND c.relkind = 'r'
         JOIN pg_attribute a ON (a.attrelid, a.attname) = (k.tbl, k.col)
-        WHERE NOT k.has_map)
+        WHERE NOT k.has_map AND k.change = 'renumber' ORDER BY NOT f.is_key)
 $$;

@@ -10,11 +10,15 @@ CREATE TYPE _snowflake.copy_source AS (
     query       text        -- gives each row's ctid, and then the copy's columns
 );
 
--- A table in which new values of a renumbered key can appear, and the queries that give them IDs.
+-- A column in which values of a renumbered key can appear, and the queries for the entries that its map lacks.
 CREATE TYPE _snowflake.key_source AS (
     rel          regclass,
+    is_key       boolean,
     key_table    regclass,
+    key_column   name,
     key_attnum   smallint,
+    map          text,
+    layout       @extschema@.snowflake_layout,  -- only where its orphans get IDs, and so are saved
     logged_query text,      -- for the rows in the log
     whole_query  text
 );

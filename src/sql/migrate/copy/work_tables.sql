@@ -45,6 +45,7 @@ DECLARE
 BEGIN
     PERFORM _snowflake.stop_vacuum(doomed || logged);
     PERFORM _snowflake.lock(job, logged, 'ACCESS EXCLUSIVE');
+    PERFORM _snowflake.drop_pending_orphans(rel::text, _snowflake.owner_of(rel)) FROM unnest(doomed) rel;
     PERFORM _snowflake.drop_work_table(rel) FROM unnest(doomed) rel;
 END
 $$;

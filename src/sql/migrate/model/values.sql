@@ -16,6 +16,11 @@ RETURN CASE WHEN id COLLATE "C" ~ '^(0|-?[1-9][0-9]{0,18})$'::text THEN
     CASE WHEN id::numeric BETWEEN '-9223372036854775808'::numeric AND '9223372036854775807'::numeric
          THEN id::bigint END END;
 
+-- A whole number in any spelling.
+CREATE FUNCTION _snowflake.is_number(id text) RETURNS boolean
+LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN id COLLATE "C" ~ '^[[:space:]]*[+-]?[0-9]+[[:space:]]*$'::text;
+
 -- as_bigint() of each element, in one dimension.
 CREATE FUNCTION _snowflake.as_bigints(ids text[]) RETURNS bigint[]
 LANGUAGE plpgsql IMMUTABLE STRICT PARALLEL SAFE SET search_path = pg_catalog, pg_temp AS $$
@@ -42,6 +47,18 @@ CREATE FUNCTION _snowflake.kind_type(kind text) RETURNS regtype
 LANGUAGE sql IMMUTABLE
 RETURN CASE kind WHEN 'integer' THEN 'int8'::regtype WHEN 'digits' THEN 'numeric'::regtype
                  WHEN 'uuid' THEN 'uuid'::regtype WHEN 'text' THEN 'text'::regtype END;
+
+-- What stands for "no parent" in a reference of a class, or to a key of a kind, where NULL does not.
+CREATE FUNCTION _snowflake.no_parent_value(class text) RETURNS text
+LANGUAGE sql IMMUTABLE
+RETURN CASE class WHEN 'uuid' THEN '00000000-0000-0000-0000-000000000000' WHEN 'text' THEN '' ELSE '0' END;
+
+-- A column's default if that is such a value; otherwise NULL.
+CREATE FUNCTION _snowflake.no_parent_default(rel regclass, col name) RETURNS text
+LANGUAGE sql STABLE STRICT SET search_path = pg_catalog, pg_temp AS $$
+    SELECT (regexp_match(_snowflake.column_default(rel, col),
+                         '^[(]*''?(0|0{8}(?:-0{4}){3}-0{12}|)''?(?:[)]|::[^''()]+(?:[(][0-9,]+[)])?)*$'))[1]
+$$;
 
 -- Whether a column of this class can hold keys of this kind.
 CREATE FUNCTION _snowflake.can_hold(class text, kind text) RETURNS boolean
@@ -91,8 +108,29 @@ BEGIN
 END
 $$;
 
--- A remapped member's new value. A late member keeps any that is no old key, having been checked to
--- be a new one. Empty text refers to nothing, and stays.
+-- A query for the values that a member holds for its key, as `id`. `condition` picks other rows than its own, and
+-- `rows` is another FROM clause than its table, aliased m.
+CREATE FUNCTION _snowflake.held_values_sql(f _snowflake.member, condition text DEFAULT NULL, rows text DEFAULT NULL)
+RETURNS text LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN format('SELECT id FROM (SELECT %s AS id FROM %s%s) held WHERE id IS NOT NULL%s',
+                  format(CASE WHEN f.is_array THEN 'unnest(m.%I)' ELSE 'm.%I' END, f.col),
+                  coalesce(rows, f.rel::text || ' m'),
+                  ' WHERE ' || coalesce(condition, _snowflake.condition_sql(f, 'm.')),
+                  CASE WHEN f.stays_text AND NOT f.is_array THEN ' AND id::text <> ''''' END);
+END
+$$;
+
+-- For a query that finds a row which cannot be converted.
+CREATE FUNCTION _snowflake.refuse_row(message text) RETURNS boolean
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RAISE check_violation USING MESSAGE = message, HINT = 'Correct that, and run the migration again.';
+END
+$$;
+
+-- A remapped member's new value. A late member keeps any number that is no old key. In a column that stays
+-- text, whatever cannot be a key or a number refers to nothing, and stays.
 CREATE FUNCTION _snowflake.remapped_sql(f _snowflake.member, kind text, map text, new_id_type regtype) RETURNS text
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -114,7 +152,11 @@ BEGIN
                map, old_id, otherwise),
         new_id_type, _snowflake.element_type(f.new_type_id), f.is_array);
     IF f.stays_text AND NOT f.is_array THEN
-        RETURN format('CASE WHEN %I::pg_catalog.text = ''''::pg_catalog.text THEN '''' ELSE %s END', f.col, new_value);
+        RETURN format('CASE WHEN %s THEN %s::pg_catalog.text ELSE %s END',
+                      CASE kind WHEN 'text' THEN format('%s::pg_catalog.text = ''''::pg_catalog.text', col)
+                      ELSE format('%s IS NULL AND NOT _snowflake.is_number(%s::pg_catalog.text)',
+                                  _snowflake.cast_sql(col, f.base_type, _snowflake.kind_type(kind), or_null => true),
+                                  col) END, col, new_value);
     END IF;
     RETURN new_value;
 END

@@ -3,7 +3,8 @@
 
 CREATE TYPE _snowflake.recorded_sequence AS (
     schema name, name name, is_identity boolean, is_owned boolean, type text, increment bigint, min bigint,
-    max bigint, start bigint, cache bigint, cycle boolean, comment text, last_value bigint, grants jsonb);
+    max bigint, start bigint, cache bigint, cycle boolean, comment text, last_value bigint, restart bigint,
+    grants jsonb);
 
 -- A limit that was only its type's is left to the type that the sequence has now.
 CREATE FUNCTION _snowflake.sequence_options_sql(s _snowflake.recorded_sequence) RETURNS text
@@ -15,30 +16,27 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     FROM _snowflake.highest_value(to_regtype(s.type)) highest
 $$;
 
--- A sequence that is still there, because it is shared or fed the old keys, only ever moves on.
+-- The sequence goes on from its recorded place, past the keys below `below`. One that is still there, because it is
+-- shared or fed the old keys, has its own place.
 CREATE FUNCTION _snowflake.old_sequence_restore_sql(
-    k _snowflake.key, s _snowflake.recorded_sequence, identity text, key_type regtype, used int8range)
+    k _snowflake.key, s _snowflake.recorded_sequence, identity text, below bigint)
 RETURNS text[] LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     name text := format('%I.%I', s.schema, s.name);
     present regclass := CASE WHEN NOT s.is_identity THEN to_regclass(name) END;
-    reached bigint := coalesce(CASE WHEN present IS NOT NULL THEN pg_sequence_last_value(present) END, s.last_value);
-    last bigint := CASE
-        WHEN s.increment > 0 THEN greatest(reached, CASE WHEN upper(used) > s.min THEN upper(used) - 1 END)
-                        ELSE least(reached, CASE WHEN lower(used) <= s.max THEN lower(used) END) END;
 BEGIN
     RETURN ARRAY[
         CASE WHEN s.is_identity
              THEN format('ALTER TABLE %s ALTER COLUMN %I ADD GENERATED %s AS IDENTITY (SEQUENCE NAME %s %s)', k.tbl,
                          k.col, CASE identity WHEN 'a' THEN 'ALWAYS' ELSE 'BY DEFAULT' END, name,
                          _snowflake.sequence_options_sql(s))
-             WHEN present IS NULL THEN format('CREATE SEQUENCE %s %s', name, _snowflake.sequence_options_sql(s))
-             WHEN s.is_owned AND key_type IN ('int2'::regtype, 'int4'::regtype)
-             THEN format('ALTER SEQUENCE %s AS %s', name, key_type) END,
+             WHEN present IS NULL THEN format('CREATE SEQUENCE %s %s', name, _snowflake.sequence_options_sql(s)) END,
         CASE WHEN s.is_owned AND NOT s.is_identity
              THEN format('ALTER SEQUENCE %s OWNED BY %s.%I', name, k.tbl, k.col) END,
-        CASE WHEN last IS NOT NULL AND (present IS NULL OR last IS DISTINCT FROM reached)
-             THEN format('SELECT pg_catalog.setval(%L, %L)', name, last) END,
+        CASE WHEN _snowflake.type_class(_snowflake.base_type(k.tbl, k.col)) = 'integer'
+             THEN format('SELECT _snowflake.resume_sequence(%L, %L, %L, %L, %L, %L)', name,
+                         CASE WHEN present IS NULL THEN coalesce(s.last_value, s.restart) END, s.last_value IS NOT NULL,
+                         k.tbl, k.col, below) END,
         CASE WHEN present IS NULL THEN format('COMMENT ON SEQUENCE %s IS ', name) || quote_literal(s.comment) END]
         || ARRAY(SELECT format('GRANT %s ON SEQUENCE %s TO %s%s', g.privilege, name,
                                coalesce(quote_ident(g.role), 'PUBLIC'),
@@ -90,13 +88,68 @@ BEGIN
 END
 $$;
 
--- `used` spans the old keys.
-CREATE FUNCTION _snowflake.restore_default_steps(k _snowflake.key, recorded jsonb, key_type regtype, used int8range)
-RETURNS SETOF _snowflake.step LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
-    SELECT step.* FROM _snowflake.relocated_default(k.tbl, recorded) old, _snowflake.step_of(
-        'old_default', _snowflake.column_name(k.tbl, k.col), 'bring its old default back',
-        ARRAY(SELECT unnest(_snowflake.old_sequence_restore_sql(k, s, old->>'identity', key_type, used))
-              FROM jsonb_populate_recordset(NULL::_snowflake.recorded_sequence, old->'sequences') s)
-        || (format('ALTER TABLE %s ALTER COLUMN %I SET DEFAULT ', k.tbl, k.col) || (old->>'expression')),
-        _snowflake.owner_of(k.tbl), as_owner => true) step
+-- The old keys' default, with the name and kind that an identity had before it moved to them.
+CREATE FUNCTION _snowflake.default_of_old_keys(k _snowflake.key, recorded jsonb) RETURNS jsonb
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT CASE WHEN present->>'identity' IS NULL OR recorded->>'identity' IS NULL THEN present
+                ELSE jsonb_set(recorded, '{sequences,0}', (recorded->'sequences'->0) || jsonb_build_object(
+                         'last_value', present->'sequences'->0->'last_value',
+                         'restart', present->'sequences'->0->'restart')) END
+    FROM _snowflake.default_record(k.tbl, k.keep_old_as) present
+$$;
+
+CREATE FUNCTION _snowflake.recorded_sequences(old_default jsonb) RETURNS SETOF _snowflake.recorded_sequence
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT * FROM jsonb_populate_recordset(NULL::_snowflake.recorded_sequence, old_default->'sequences')
+$$;
+
+-- The value that a sequence will give next.
+CREATE FUNCTION _snowflake.next_in_sequence(s _snowflake.recorded_sequence) RETURNS numeric
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT coalesce(p.last_value::numeric + CASE WHEN p.is_called THEN s.increment ELSE 0 END,
+                    s.last_value::numeric + s.increment, s.restart, s.start)
+    FROM _snowflake.sequence_position(CASE WHEN NOT s.is_identity THEN (
+        SELECT q.seqrelid FROM pg_sequence q WHERE q.seqrelid = to_regclass(format('%I.%I', s.schema, s.name))) END) p
+$$;
+
+-- Drops the key's present default, and brings back its sequences. Returns old_default with their names now.
+CREATE FUNCTION _snowflake.restore_sequences(job _snowflake.job, k _snowflake.key, old_default jsonb, below bigint)
+RETURNS jsonb LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    old_default := _snowflake.relocated_default(k.tbl, old_default);
+    PERFORM _snowflake.run(job, ARRAY(SELECT step FROM _snowflake.step_of(
+        'old_default', _snowflake.column_name(k.tbl, k.col), 'bring its sequences back',
+        format('ALTER TABLE %s ALTER COLUMN %I DROP DEFAULT', k.tbl, k.col)
+        || ARRAY(SELECT unnest(_snowflake.old_sequence_restore_sql(k, s, old_default->>'identity', below))
+                 FROM _snowflake.recorded_sequences(old_default) s),
+        _snowflake.owner_of(k.tbl), as_owner => true) step));
+    RETURN old_default;
+END
+$$;
+
+-- Sets the default, once the key has its type. If that is narrow again, a sequence that it owns takes the same, and
+-- another of its own the one that it had; but not one whose limits need more.
+CREATE FUNCTION _snowflake.restore_default(job _snowflake.job, k _snowflake.key, old_default jsonb) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    name text := _snowflake.column_name(k.tbl, k.col);
+    key_type regtype := _snowflake.base_type(k.tbl, k.col);
+BEGIN
+    PERFORM _snowflake.run(job, ARRAY(SELECT step FROM _snowflake.step_of(
+        'old_default', name, 'bring its old default back',
+        ARRAY[format('ALTER TABLE %s ALTER COLUMN %I SET DEFAULT ', k.tbl, k.col) || (old_default->>'expression')],
+        _snowflake.owner_of(k.tbl), as_owner => true) step));
+    PERFORM _snowflake.run_statements(job, name, ARRAY(
+        SELECT format('ALTER SEQUENCE %s AS %s', s.seq, narrow)
+        FROM _snowflake.key_sequences(k.tbl, k.col) s JOIN pg_sequence q ON q.seqrelid = s.seq
+        JOIN _snowflake.recorded_sequences(old_default) old
+            ON to_regclass(format('%I.%I', old.schema, old.name)) = s.seq,
+        coalesce(CASE WHEN NOT s.is_owned_by_key THEN to_regtype(old.type) END, key_type) narrow,
+        _snowflake.highest_value(narrow) highest
+        WHERE key_type IN ('int2'::regtype, 'int4'::regtype) AND NOT s.is_identity AND narrow <> q.seqtypid
+          AND _snowflake.owns(s.seq)
+          AND NOT EXISTS (SELECT FROM unnest(ARRAY[q.seqmin, q.seqmax, q.seqstart, _snowflake.next_in_sequence(old)]) n
+                          WHERE n NOT BETWEEN -highest - 1 AND highest AND abs(n) < 9223372036854775807)),
+        _snowflake.owner_of(k.tbl));
+END
 $$;

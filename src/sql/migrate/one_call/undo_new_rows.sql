@@ -1,0 +1,65 @@
+-- Rows that were made since a widening. They have no old keys, so undo gives them the next ones, or leaves their IDs.
+
+-- Values below this are taken for the old default's, also where they were written since. Imported IDs and other
+-- servers' can be below first_id. So a value must be below 2^40, and also below the IDs of a day before first_id;
+-- one that fits an integer need only be below first_id.
+--     default layout:           the limit is 2^40, so 5,000,000,000 is an old key
+--     a layout's first day:     no ID is a day older, so the limit is 2^31, or first_id if that is lower
+CREATE FUNCTION _snowflake.small_key_limit(k _snowflake.key, record jsonb) RETURNS bigint
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT least(1::bigint << 40, greatest(day_before, least(first_id, 1::bigint << 31)))
+    FROM CAST(record->>'first_id' AS bigint) first_id,
+         _snowflake.min_id(_snowflake.timestamp_of(first_id, k.layout) - interval '24 hours', k.layout) day_before
+$$;
+
+-- The lowest key that a new row can have; NULL before activation. No key from before that may count as new, however
+-- large, so with a record of 0.2.0, which lacks the highest of them, only those from first_id on do.
+CREATE FUNCTION _snowflake.lowest_new_key(k _snowflake.key, record jsonb) RETURNS bigint
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT CASE WHEN record ? 'highest_key'
+                THEN greatest(_snowflake.small_key_limit(k, record), (record->>'highest_key')::bigint + 1)
+                ELSE (record->>'first_id')::bigint END
+    WHERE record->>'phase' = 'done'
+$$;
+
+-- A query for their IDs.
+CREATE FUNCTION _snowflake.new_rows_query(k _snowflake.key) RETURNS text
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT format('SELECT %1$I FROM %2$s WHERE %1$I >= %3$L::bigint', k.col, k.tbl,
+                  _snowflake.lowest_new_key(k, _snowflake.record_of(k.tbl, k.col)))
+$$;
+
+CREATE FUNCTION _snowflake.new_row_blockers(k _snowflake.key) RETURNS SETOF _snowflake.finding
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT * FROM _snowflake.row_finding(
+        'blocker', 'new_rows', _snowflake.column_name(k.tbl, k.col), ARRAY[k.number], _snowflake.new_rows_query(k),
+        'since it was widened, IDs have been given to',
+        '; renumber => true gives them the next old keys, in order and with their references, and renumber => false '
+        'leaves them their IDs and the columns bigint')
+$$;
+
+-- Makes the map from the new rows' IDs to keys that the old default gives, or without one, to the next numbers. The
+-- key's sequences are back already. The default comes from the record, so it runs as the owner.
+CREATE FUNCTION _snowflake.new_row_map_steps(k _snowflake.key, old_default jsonb) RETURNS SETOF _snowflake.step
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    name text := _snowflake.column_name(k.tbl, k.col);
+    owner oid := _snowflake.owner_of(k.tbl);
+    next_key text := coalesce(
+        CASE WHEN old_default->>'identity' IS NOT NULL
+             THEN format('pg_catalog.nextval(%L)', pg_get_serial_sequence(k.tbl::text, k.col)) END,
+        old_default->>'expression',
+        format('(SELECT greatest(pg_catalog.max(%1$I), 0) FROM %2$s WHERE %1$I < %3$L::bigint) '
+               '+ pg_catalog.row_number() OVER ()', k.col, k.tbl,
+               _snowflake.lowest_new_key(k, _snowflake.record_of(k.tbl, k.col))));
+BEGIN
+    RETURN QUERY SELECT * FROM _snowflake.step_of(
+        'map', name, 'make the map of its new rows',
+        _snowflake.create_map_sql(k) || _snowflake.private_sql(k.tbl, 'TABLE ' || k.map, 'r')
+        || format('CREATE UNIQUE INDEX ON %s (old_id)', k.map), owner);
+    RETURN QUERY SELECT * FROM _snowflake.step_of(
+        'map', name, 'give its new rows the next old keys',
+        ARRAY[format('INSERT INTO %s SELECT id, (%s)::bigint FROM (%s GROUP BY 1 ORDER BY 1 OFFSET 0) new_rows(id)',
+                     k.map, next_key, _snowflake.new_rows_query(k))], owner, as_owner => true);
+END
+$$;

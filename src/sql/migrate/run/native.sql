@@ -5,6 +5,14 @@
 CREATE FUNCTION _snowflake.run_on_all_rows(statement text) RETURNS SETOF record
     AS 'MODULE_PATHNAME_migrate', 'snowflake_run_unseen' LANGUAGE c STRICT;
 
+-- Whether a query, run in that way, has any. With is_rare it is planned for reading to the end, not for a first row.
+CREATE FUNCTION _snowflake.has_rows(query text, is_rare boolean DEFAULT false) RETURNS boolean
+LANGUAGE sql STRICT SET search_path = pg_catalog, pg_temp AS $$
+    SELECT r.found FROM _snowflake.run_on_all_rows(format(
+        CASE WHEN is_rare THEN 'SELECT count(*) > 0 FROM (%s) found' ELSE 'SELECT EXISTS (%s)' END, query))
+        r(found boolean)
+$$;
+
 -- Runs a statement under a search path: all of it as `owner`, or just the users' functions that it calls.
 -- One that has_checked_literal() always runs wholly as `owner`.
 CREATE FUNCTION _snowflake.execute(statement text, owner oid, as_owner boolean, search_path text) RETURNS void

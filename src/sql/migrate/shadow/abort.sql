@@ -17,6 +17,7 @@ BEGIN
                SELECT ROW(s.rel, s.col)::_snowflake.table_column FROM _snowflake.shadow_columns(tbl, state.details) s
                JOIN pg_attribute a ON (a.attrelid, a.attname) = (s.rel, s.col) WHERE a.attislocal)),
         _snowflake.owner_of(tbl));
+    PERFORM _snowflake.drop_pending_orphans(_snowflake.shadow_object(state.details, 'map'), _snowflake.owner_of(tbl));
     PERFORM _snowflake.forget_pending(state.job);
 END
 $$;

@@ -1,6 +1,6 @@
 -- The blockers and warnings that only this method has.
 
--- An integer that joins the key after its renumbering, and holds values that are not its IDs.
+-- An integer that joins the key after its renumbering, and holds old keys.
 CREATE FUNCTION _snowflake.shadow_late_blockers(state _snowflake.shadow_state) RETURNS SETOF _snowflake.finding
 LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
     SELECT 'blocker', 'shadow_late_reference', _snowflake.column_name(f.rel, f.col),
@@ -10,9 +10,11 @@ LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
          LATERAL (SELECT * FROM unnest(state.family) f
                   WHERE f.is_late AND NOT f.remaps AND f.is_root AND k.keep_old_as IS NOT NULL
                     AND _snowflake.is_readable(f.rel) OFFSET 0) f,
-         _snowflake.run_on_all_rows(format('SELECT EXISTS (%s AND NOT %s)', _snowflake.held_values_sql(f),
-                                           _snowflake.has_parent_sql(k, f, k.col, 'integer'))) r(has_others boolean)
-    WHERE r.has_others
+         _snowflake.run_on_all_rows(format(
+             'SELECT EXISTS (%s AND NOT %s AND %s)', _snowflake.held_values_sql(f),
+             _snowflake.has_parent_sql(k, f, k.col, 'integer'), _snowflake.has_parent_sql(k, f, k.keep_old_as, k.kind)))
+             r(has_old_keys boolean)
+    WHERE r.has_old_keys
 $$;
 
 CREATE FUNCTION _snowflake.shadow_table_faults(k _snowflake.key, rel regclass, columns name[])

@@ -13,21 +13,26 @@ BEGIN
 END
 $$;
 
--- The triggers give an ID to any reference, so the copy cannot notice one that was written without a parent.
-CREATE FUNCTION _snowflake.shadow_orphan_steps(state _snowflake.shadow_state) RETURNS SETOF _snowflake.step
+-- For the orphans that triggers have met since the review. One that should keep its value sends the migration back
+-- there, if is_strict. Under a steady flow of them that would never end, so then they keep the IDs that their shadows
+-- show, like the children of any parent that is deleted meanwhile. Undo brings their old values back.
+CREATE FUNCTION _snowflake.shadow_orphan_steps(k _snowflake.key, is_strict boolean) RETURNS SETOF _snowflake.step
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
-    SELECT s.*
-    FROM unnest(state.shadowed) f, _snowflake.column_name(f.rel, f.col) name,
-         _snowflake.shadow_orphans_query(state.key, f) query,
-         _snowflake.step_of('check', name, 'see that each of its values has had a parent', ARRAY[format(
-             'SELECT _snowflake.refuse_row(%L || value) FROM _snowflake.run_on_all_rows(%L) r(value text)',
-             'it has no parent for ', query || ' LIMIT 1')], _snowflake.owner_of(f.rel)) s
-    WHERE query IS NOT NULL
+    SELECT s.* FROM _snowflake.step_of(
+        'check', _snowflake.column_name(k.tbl, k.col), 'save the values of references that have no parent', ARRAY[
+            CASE WHEN is_strict THEN format(
+                'SELECT _snowflake.refuse_row(%L || value) FROM _snowflake.run_on_all_rows(%L) r(value text)',
+                'a reference with no parent has been written meanwhile: ',
+                format('SELECT m.old_id::text FROM %s m WHERE %s LIMIT 1', k.map,
+                       _snowflake.shadow_is_unsettled_sql(k))) END,
+            format('SELECT _snowflake.save_orphans(%L, %L, %L, %L)', k.tbl, k.col, k.map,
+                   _snowflake.shadow_is_lost_sql(k) || ' AND m.old_id::text <> m.new_id::text')], NULL) s
+    WHERE k.has_map
 $$;
 
 -- The triggers go before the columns change type. The shadows go last, since a dependant may count them among its
 -- table's columns, and so does the map, which the statements name.
-CREATE FUNCTION _snowflake.shadow_copy_plan(state _snowflake.shadow_state, m _snowflake.migration)
+CREATE FUNCTION _snowflake.shadow_copy_plan(state _snowflake.shadow_state, m _snowflake.migration, reviews int DEFAULT 0)
 RETURNS _snowflake.copy_plan LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     tbl regclass := (state.key).tbl;
@@ -39,7 +44,8 @@ DECLARE
     plan _snowflake.copy_plan := _snowflake.copy_plan_of(m);
 BEGIN
     plan.locks := plan.locks || _snowflake.shadow_locks(tbl, state.details, rels);
-    plan.drop_steps := ARRAY(SELECT s FROM _snowflake.shadow_orphan_steps(state) s) || plan.drop_steps || ARRAY(
+    plan.drop_steps := ARRAY(SELECT s FROM _snowflake.shadow_orphan_steps(state.key, reviews < 3) s)
+                       || plan.drop_steps || ARRAY(
         SELECT s FROM _snowflake.step_of(
             'drop', tbl::text, 'drop the triggers and indexes of the shadows',
             _snowflake.shadow_drop_helpers_sql(tbl, state.details, rels), _snowflake.owner_of(tbl)) s);
@@ -91,7 +97,8 @@ BEGIN
     END IF;
     state.phase := present.phase;
     state.details := _snowflake.shadow_moved_details(present.details);
-    run := _snowflake.copy_secure(_snowflake.shadow_discover(_snowflake.shadow_with_members(state), false), run);
+    state := _snowflake.shadow_with_references(state);
+    run := _snowflake.copy_secure(_snowflake.shadow_discover(state, false), run);
     state := _snowflake.shadow_with_members(state);
     problems := ARRAY(SELECT format('%s: %s', p.object, p.problem) FROM _snowflake.shadow_problems(state) p);
     IF (state.job).skip_blocked AND cardinality(problems) > 0 THEN
@@ -106,7 +113,12 @@ BEGIN
     END IF;
     m := _snowflake.review(m, _snowflake.shadow_finish_findings(state, m));
     IF cardinality((m.job).keys) > 0 THEN
-        plan := _snowflake.shadow_copy_plan(state, m);
+        IF (state.key).has_map THEN
+            PERFORM _snowflake.shadow_settle_orphans(state);
+            PERFORM _snowflake.shadow_add_orphans(state, ARRAY(SELECT unnest(state.family)
+                                                               EXCEPT SELECT unnest(state.shadowed)));
+        END IF;
+        plan := _snowflake.shadow_copy_plan(state, m, run.reviews);
         PERFORM _snowflake.shadow_advance(k, 'ready');
         PERFORM _snowflake.copy_record_sources(plan, (_snowflake.shadow_find(k.tbl, k.col)).details);
         run.stage := 'rehearse';
@@ -115,11 +127,13 @@ END
 $$;
 
 -- The state with the options of a call to finish.
-CREATE FUNCTION _snowflake.shadow_to_finish(state _snowflake.shadow_state, activate boolean, accept text[])
+CREATE FUNCTION _snowflake.shadow_to_finish(
+    state _snowflake.shadow_state, activate boolean, accept text[], exclude text[] DEFAULT NULL)
 RETURNS _snowflake.shadow_state LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     state.job.activate := coalesce(activate, (state.job).activate);
     state.job.accept := (state.job).accept || accept;
+    state.job.exclude := _snowflake.excluded_columns(exclude, (state.job).search_path);
     IF _snowflake.shadow_is_preparing(state.phase) THEN
         PERFORM _snowflake.check_activation(state.job);
     END IF;

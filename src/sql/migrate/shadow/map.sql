@@ -36,16 +36,72 @@ $$;
 CREATE FUNCTION _snowflake.shadow_make_map_sql(k _snowflake.key, details jsonb) RETURNS text[]
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     SELECT ARRAY[
-        format('CREATE TABLE %s (old_id %s%s NOT NULL, new_id bigint NOT NULL '
-               'CONSTRAINT rows_fit_between_epoch_and_now CHECK (new_id >= 0), '
-               'from_child boolean NOT NULL DEFAULT false)',
-               map, _snowflake.kind_type(k.kind), CASE k.kind WHEN 'text' THEN ' COLLATE pg_catalog."C"' END),
+        format('CREATE TABLE %s (old_id %s%s NOT NULL, new_id bigint NOT NULL, '
+               'from_child boolean NOT NULL DEFAULT false, %s)',
+               map, _snowflake.kind_type(k.kind), CASE k.kind WHEN 'text' THEN ' COLLATE pg_catalog."C"' END,
+               _snowflake.map_check_sql(k)),
         format('CREATE TABLE %s ()', ready),
         _snowflake.shadow_id_function_sql(k, details)]
-        || _snowflake.shadow_private_sql(k.tbl, 'TABLE ' || map, 'r')
-        || _snowflake.shadow_private_sql(k.tbl, 'TABLE ' || ready, 'r')
-        || _snowflake.shadow_private_sql(k.tbl, 'FUNCTION ' || _snowflake.shadow_object(details, 'id'), 'f')
+        || _snowflake.private_sql(k.tbl, 'TABLE ' || map, 'r')
+        || _snowflake.private_sql(k.tbl, 'TABLE ' || ready, 'r')
+        || _snowflake.private_sql(k.tbl, 'FUNCTION ' || _snowflake.shadow_object(details, 'id'), 'f')
     FROM _snowflake.shadow_object(details, 'map') map, _snowflake.shadow_object(details, 'ready') ready
+$$;
+
+-- Gives the map the orphans of some members. It may still lack the key of a parent that is newer than itself.
+CREATE FUNCTION _snowflake.shadow_add_orphans(state _snowflake.shadow_state, members _snowflake.member[]) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    k _snowflake.key := state.key;
+BEGIN
+    state.job.lock_timeout := '0';
+    PERFORM _snowflake.run(state.job, ARRAY(SELECT s FROM _snowflake.orphan_step(k, members, format(
+        'NOT EXISTS (SELECT FROM %s k WHERE %s = o.old_id)', k.tbl, _snowflake.old_id_sql(k, k.col))) s));
+END
+$$;
+
+-- Whether the entry m is one that a child's trigger made, for a key that no row has. A trigger cannot tell an orphan
+-- from a child that comes before its parent, and gives both an ID. The map has an index of those few entries.
+CREATE FUNCTION _snowflake.shadow_is_lost_sql(k _snowflake.key) RETURNS text
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT format('m.from_child AND NOT EXISTS (SELECT FROM %s k WHERE k.%I = m.new_id%s)', k.tbl,
+                  _snowflake.shadow_column(k.col),
+                  CASE WHEN _snowflake.type_class(_snowflake.base_type(k.tbl, k.col)) <> 'text'  -- either index will do
+                       THEN format(' AND k.%I = m.old_id', k.col) END)
+$$;
+
+-- Whether it is one of those, and should have kept its value instead.
+CREATE FUNCTION _snowflake.shadow_is_unsettled_sql(k _snowflake.key) RETURNS text
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT format('%s AND m.new_id <> %s', _snowflake.shadow_is_lost_sql(k), _snowflake.kept_value_sql(k, 'm.old_id'))
+$$;
+
+-- Corrects such entries, and writes the rows that hold them again, which puts their shadows and their copies right.
+CREATE FUNCTION _snowflake.shadow_settle_orphans(state _snowflake.shadow_state) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET standard_conforming_strings = on AS $$
+DECLARE
+    k _snowflake.key := state.key;
+    unsettled text;
+    f _snowflake.member;
+BEGIN
+    SELECT quote_literal(r.ids) INTO unsettled FROM _snowflake.run_on_all_rows(format(
+        'SELECT array_agg(m.old_id)::text FROM %s m WHERE %s', k.map, _snowflake.shadow_is_unsettled_sql(k)))
+        r(ids text);
+    IF unsettled IS NULL THEN
+        RETURN;
+    END IF;
+    PERFORM FROM _snowflake.run_on_all_rows(format('UPDATE %s SET new_id = %s WHERE old_id = ANY (%s)', k.map,
+                                                   _snowflake.kept_value_sql(k, 'old_id'), unsettled)) r(n bigint);
+    FOR f IN SELECT * FROM unnest(state.family) x WHERE x.is_root AND x.remaps LOOP
+        PERFORM FROM _snowflake.run_on_all_rows(format(
+            'UPDATE %s t SET %s WHERE EXISTS (SELECT FROM (%s) o WHERE old_id = ANY (%s))', f.rel,
+            CASE WHEN (f.rel, f.col) IN (SELECT s.rel, s.col FROM unnest(state.shadowed) s)
+                 THEN format('%I = %s', _snowflake.shadow_column(f.col),
+                             _snowflake.kept_value_sql(k, _snowflake.shadow_source_sql(k, f, 't')))
+                 ELSE format('%1$I = %1$I', f.col) END,
+            _snowflake.old_ids_sql(k, f, '(SELECT t.*) m'), unsettled)) r(n bigint);
+    END LOOP;
+END
 $$;
 
 -- One sort and one transaction, which locks nothing that the application needs. Every ID lies in a tick before
@@ -75,6 +131,7 @@ BEGIN
         format('CREATE UNIQUE INDEX ON %s (old_id)', map), format('CREATE UNIQUE INDEX ON %s (new_id)', map),
         format('CREATE INDEX ON %s (new_id) WHERE from_child', map), 'ANALYZE ' || map],
         _snowflake.owner_of(k.tbl));
+    PERFORM _snowflake.shadow_add_orphans(state, state.shadowed);
     PERFORM FROM _snowflake.run_on_all_rows(format('INSERT INTO %s DEFAULT VALUES', ready)) AS r(n bigint);
 END
 $$;

@@ -8,15 +8,6 @@ LANGUAGE sql STABLE STRICT RETURN (SELECT count(*) FROM _snowflake.table_tree(ro
 CREATE FUNCTION _snowflake.owner_has_rights_of(tbl regclass, role oid) RETURNS boolean
 LANGUAGE sql STABLE RETURN pg_has_role(_snowflake.owner_of(tbl), role, 'USAGE'::text);
 
--- Gives a new object to rel's owner alone, whatever the default privileges say.
-CREATE FUNCTION _snowflake.shadow_private_sql(rel regclass, target text, object_type "char") RETURNS text[]
-LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
-    SELECT format('ALTER %s OWNER TO %s', target, owner::regrole) || _snowflake.privileges_sql(
-        target, ARRAY(SELECT makeaclitem(owner, owner, a.privilege_type, false)
-                      FROM aclexplode(acldefault(object_type, owner)) a WHERE a.grantee = owner), owner, object_type)
-    FROM _snowflake.owner_of(rel) owner
-$$;
-
 -- Its triggers, with their copies on partitions. The stamp changes if one is ever switched off and on again, or
 -- restored from a dump.
 CREATE FUNCTION _snowflake.shadow_triggers(details jsonb)

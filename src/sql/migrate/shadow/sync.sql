@@ -75,8 +75,7 @@ BEGIN
                  format('CREATE TRIGGER %I BEFORE INSERT OR UPDATE ON %s FOR EACH ROW WHEN (%s) EXECUTE FUNCTION %s()',
                         name, rel, condition, routine),
                  format('ALTER TABLE %s ENABLE ALWAYS TRIGGER %I', rel, name)]
-        || _snowflake.shadow_private_sql(CASE k.change WHEN 'renumber' THEN k.tbl ELSE rel END,
-                                         'FUNCTION ' || routine, 'f');
+        || _snowflake.private_sql(CASE k.change WHEN 'renumber' THEN k.tbl ELSE rel END, 'FUNCTION ' || routine, 'f');
 END
 $$;
 

@@ -81,21 +81,6 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
                             ARRAY[k.number])::_snowflake.finding FROM unnest(problems) problem)
 $$;
 
--- A query for a member's values that never had a parent, and so have been given an ID that means nothing. The map
--- marks the few keys that it first met in a child, so this reads little, and the swap can repeat it.
-CREATE FUNCTION _snowflake.shadow_orphans_query(k _snowflake.key, f _snowflake.member) RETURNS text
-LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
-    SELECT format(
-        'WITH lost AS MATERIALIZED (SELECT new_id FROM %s map WHERE from_child '
-        'AND NOT EXISTS (SELECT FROM %s k WHERE k.%I = map.new_id%s)) '
-        'SELECT t.%I::text FROM %s t WHERE EXISTS (TABLE lost) AND t.%I = ANY (ARRAY(TABLE lost))',
-        k.map, k.tbl, _snowflake.shadow_column(k.col),
-        CASE WHEN _snowflake.type_class(_snowflake.base_type(k.tbl, k.col)) <> 'text'  -- either index will do
-             THEN format(' AND k.%I = map.old_id', k.col) END,
-        f.col, f.rel, _snowflake.shadow_column(f.col))
-    WHERE k.has_map AND f.is_root AND NOT f.is_key
-$$;
-
 -- The blockers that finish has beyond those of every method.
 CREATE FUNCTION _snowflake.shadow_finish_findings(state _snowflake.shadow_state, m _snowflake.migration)
 RETURNS _snowflake.finding[] LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
@@ -104,12 +89,7 @@ RETURNS _snowflake.finding[] LANGUAGE sql SET search_path = pg_catalog, pg_temp 
         UNION ALL
         SELECT f FROM _snowflake.shadow_late_blockers(state) f
         UNION ALL
-        SELECT f FROM _snowflake.shadow_stranded_blockers(state) f
-        UNION ALL
-        SELECT orphans FROM unnest(state.shadowed) f, _snowflake.row_finding(
-            'blocker', 'orphans', _snowflake.column_name(f.rel, f.col), ARRAY[f.key_number],
-            _snowflake.shadow_orphans_query(state.key, f), format('its value has no parent in %s in', (state.key).tbl),
-            '; delete or correct those rows') orphans)
+        SELECT f FROM _snowflake.shadow_stranded_blockers(state) f)
 $$;
 
 CREATE FUNCTION _snowflake.shadow_index_problems(state _snowflake.shadow_state)

@@ -62,14 +62,51 @@ FROM (SELECT old_id, least(place + max(first_slot - place) OVER (ROWS UNBOUNDED 
 END
 $$;
 
--- The same for a key that has its IDs already: from the old keys to them, or to undo, back.
-CREATE FUNCTION _snowflake.recorded_map_query(k _snowflake.key) RETURNS text
+-- The table that has the old values of a renumbered key's orphans (orphans.sql); NULL if there is none.
+CREATE FUNCTION _snowflake.saved_orphans(tbl regclass, col name) RETURNS regclass
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
-    SELECT format('SELECT %s, %s FROM %s k WHERE k.%I IS NOT NULL AND k.%I IS NOT NULL',
-                  _snowflake.old_id_sql(k, CASE k.change WHEN 'restore' THEN k.col ELSE k.keep_old_as END),
-                  _snowflake.cast_sql(format('k.%I', target), _snowflake.base_type(k.tbl, target), k.new_id_type),
-                  k.tbl, k.col, k.keep_old_as)
-    FROM (SELECT CASE k.change WHEN 'restore' THEN k.keep_old_as ELSE k.col END) chosen(target)
+    SELECT c.oid::regclass FROM pg_class c
+    WHERE c.relkind = 'r' AND c.oid = to_regclass(
+        jsonb_path_query_first(_snowflake.record_of(tbl, col), '$.columns[*] ? (@.role == "orphans")')->>'table')
+$$;
+
+-- Whether an index keeps a column's values unique by themselves, in all of its table.
+CREATE FUNCTION _snowflake.is_unique_alone(tbl regclass, col name) RETURNS boolean
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT EXISTS (
+        SELECT FROM pg_index i JOIN pg_class c ON c.oid = i.indrelid
+        JOIN pg_attribute a ON (a.attrelid, a.attnum) = (i.indrelid, i.indkey[0])
+        WHERE i.indrelid = tbl AND i.indisunique AND i.indisvalid AND i.indimmediate AND i.indpred IS NULL
+          AND i.indnkeyatts = 1 AND a.attname = col AND (c.relkind = 'p' OR NOT c.relhassubclass))
+$$;
+
+-- The same for a key that has its IDs already: from the old keys to them, or to undo, back. It includes the orphans.
+CREATE FUNCTION _snowflake.recorded_map_query(k _snowflake.key) RETURNS text
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    goes_back boolean := k.change = 'restore';
+    source name := CASE WHEN goes_back THEN k.col ELSE k.keep_old_as END;
+    target name := CASE WHEN goes_back THEN k.keep_old_as ELSE k.col END;
+    saved regclass := _snowflake.saved_orphans(k.tbl, k.col);
+    pairs text;
+BEGIN
+    IF goes_back AND k.has_map THEN
+        RETURN 'TABLE ' || k.map;
+    END IF;
+    pairs := format('SELECT %s%s, %s FROM %s k WHERE k.%I IS NOT NULL AND k.%I IS NOT NULL',
+                    CASE WHEN NOT _snowflake.is_unique_alone(k.tbl, source) THEN 'DISTINCT ' END,
+                    _snowflake.old_id_sql(k, source),
+                    _snowflake.cast_sql(format('k.%I', target), _snowflake.base_type(k.tbl, target), k.new_id_type),
+                    k.tbl, k.col, k.keep_old_as);
+    IF saved IS NULL THEN
+        RETURN pairs;
+    END IF;
+    RETURN format('%s UNION ALL SELECT * FROM (SELECT %s FROM %s) s(old_id, new_id) '
+                  'WHERE NOT EXISTS (SELECT FROM %s k WHERE %s = s.old_id)', pairs,
+                  CASE WHEN goes_back THEN 'new_id, ' || _snowflake.cast_sql(
+                           'old_id', _snowflake.base_type(saved, 'old_id'), k.new_id_type)
+                       ELSE 'old_id, new_id' END, saved, k.tbl, _snowflake.old_id_sql(k, source));
+END
 $$;
 
 -- The keys whose members are remapped.
@@ -79,40 +116,50 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     WHERE k.number IN (SELECT f.key_number FROM unnest(m.family) f WHERE f.remaps) ORDER BY k.number
 $$;
 
+-- A table's IDs are below zero if its rows do not fit into the layout's time. A number that is kept may be.
+CREATE FUNCTION _snowflake.map_check_sql(k _snowflake.key) RETURNS text
+LANGUAGE sql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT format('CONSTRAINT rows_fit_between_epoch_and_now CHECK (new_id >= 0%s)',
+                  CASE WHEN k.kind IN ('integer', 'digits') THEN ' OR new_id = old_id' END)
+$$;
+
+CREATE FUNCTION _snowflake.create_map_sql(k _snowflake.key) RETURNS text
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT format('CREATE %s TABLE %s (old_id %s%s NOT NULL, new_id %s NOT NULL%s)',
+                  CASE c.relpersistence WHEN 't' THEN 'TEMPORARY' ELSE 'UNLOGGED' END, k.map,
+                  _snowflake.kind_type(k.kind), CASE k.kind WHEN 'text' THEN ' COLLATE pg_catalog."C"' END,
+                  k.new_id_type, CASE k.change WHEN 'renumber' THEN ', ' || _snowflake.map_check_sql(k) END)
+    FROM pg_class c WHERE c.oid = k.tbl
+$$;
+
 -- The map does not outlive the transaction. Rows that crowd the present may spill up to a second
--- past it, which drop_map_step waits out.
+-- past it. That is waited out, so the generator gives none of their IDs.
 CREATE FUNCTION _snowflake.make_map_step(k _snowflake.key, present timestamptz) RETURNS SETOF _snowflake.step
-LANGUAGE plpgsql ROWS 1 SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql ROWS 1 SET search_path = pg_catalog, pg_temp SET IntervalStyle = postgres AS $$
 BEGIN
     RETURN QUERY SELECT * FROM _snowflake.step_of(
         'map', _snowflake.column_name(k.tbl, k.col),
         CASE k.change WHEN 'renumber'
                       THEN format('give each row a new ID, in order of %s', coalesce(quote_ident(k.time_from), 'time'))
                       ELSE format('pair the IDs with the old keys in %I', k.keep_old_as) END,
-        ARRAY[format('CREATE %s TABLE %s (old_id %s%s NOT NULL, new_id %s NOT NULL%s)',
-                     (SELECT CASE c.relpersistence WHEN 't' THEN 'TEMPORARY' ELSE 'UNLOGGED' END
-                      FROM pg_class c WHERE c.oid = k.tbl), k.map, _snowflake.kind_type(k.kind),
-                     CASE k.kind WHEN 'text' THEN ' COLLATE pg_catalog."C"' END, k.new_id_type,
-                     CASE k.change WHEN 'renumber'
-                                   THEN ' CONSTRAINT rows_fit_between_epoch_and_now CHECK (new_id >= 0)' END),
+        ARRAY[_snowflake.create_map_sql(k),
               format(E'SET LOCAL search_path = pg_catalog, pg_temp;\nINSERT INTO %s\n%s', k.map,
                      CASE k.change WHEN 'renumber' THEN _snowflake.map_query(k, present, present + interval '1 second')
                                    ELSE _snowflake.recorded_map_query(k) END),
-              format('CREATE UNIQUE INDEX ON %s (old_id)', k.map)],
+              format('CREATE UNIQUE INDEX ON %s (old_id)', k.map),
+              CASE k.change WHEN 'renumber' THEN format(
+                  'SELECT pg_sleep_until(least(_snowflake.timestamp_of(max(new_id), %L) + %L, clock_timestamp() + %L)) '
+                  'FROM %s HAVING count(*) > 0', k.layout, (_snowflake.layout_info(k.layout)).tick, '2 seconds',
+                  k.map) END],
         _snowflake.owner_of(k.tbl), _snowflake.tree_bytes(k.tbl), stage => 'rows');
 END
 $$;
 
 CREATE FUNCTION _snowflake.drop_map_step(k _snowflake.key) RETURNS SETOF _snowflake.step
-LANGUAGE plpgsql STABLE ROWS 1 SET search_path = pg_catalog, pg_temp SET IntervalStyle = postgres AS $$
+LANGUAGE plpgsql STABLE ROWS 1 SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     RETURN QUERY SELECT * FROM _snowflake.step_of(
-        'drop_map', _snowflake.column_name(k.tbl, k.col), 'let the clock pass the last new ID, and drop the map',
-        ARRAY[CASE k.change WHEN 'renumber' THEN format(
-                  'SELECT pg_sleep_until(least(_snowflake.timestamp_of(max(new_id), %L) + %L, clock_timestamp() + %L)) '
-                  'FROM %s HAVING count(*) > 0', k.layout, (_snowflake.layout_info(k.layout)).tick, '2 seconds',
-                  k.map) END,
-              'DROP TABLE ' || k.map],
+        'drop_map', _snowflake.column_name(k.tbl, k.col), 'drop the map', ARRAY['DROP TABLE ' || k.map],
         _snowflake.owner_of(k.tbl), stage => 'rows');
 END
 $$;

@@ -24,15 +24,56 @@ LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
         WHERE s.seq = pg_get_serial_sequence(k.tbl::text, k.col)::regclass)
 $$;
 
+-- Where a sequence is. If it has given no value since it was made or restarted, last_value is its next. All NULL
+-- if the caller may not know.
+CREATE FUNCTION _snowflake.sequence_position(seq regclass, OUT last_value bigint, OUT is_called boolean)
+LANGUAGE plpgsql STRICT SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF has_sequence_privilege(seq, 'SELECT')
+       AND has_schema_privilege((SELECT c.relnamespace FROM pg_class c WHERE c.oid = seq), 'USAGE')
+    THEN
+        EXECUTE format('SELECT last_value, is_called FROM %s', seq) INTO last_value, is_called;
+    ELSIF has_sequence_privilege(seq, 'SELECT, USAGE') THEN
+        last_value := pg_sequence_last_value(seq);
+        is_called := nullif(last_value IS NOT NULL, false);
+    END IF;
+END
+$$;
+
+-- Puts a sequence at a position, or if that is NULL leaves it at its own. Then it moves it past the keys below
+-- `below` in a column, but not across zero: one that was restarted among the negative numbers is to use them up.
+CREATE FUNCTION _snowflake.resume_sequence(
+    seq regclass, last_value bigint, is_called boolean, tbl regclass, col name, below bigint DEFAULT NULL)
+RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    q pg_sequence := (SELECT s FROM pg_sequence s WHERE s.seqrelid = seq);
+    place bigint;
+    passed bigint;
+BEGIN
+    IF last_value IS NOT NULL THEN
+        PERFORM setval(seq, last_value, is_called);
+    END IF;
+    place := coalesce(last_value, (_snowflake.sequence_position(seq)).last_value, q.seqstart);
+    SELECT r.key INTO passed FROM _snowflake.run_on_all_rows(format(
+        'SELECT %1$s(%2$I)::bigint FROM %3$s WHERE %2$I BETWEEN %4$L::bigint AND %5$L::bigint',
+        CASE WHEN q.seqincrement > 0 THEN 'max' ELSE 'min' END, col, tbl,
+        CASE WHEN q.seqincrement > 0 THEN place ELSE greatest(q.seqmin, CASE WHEN place > 0 THEN 1 END) END,
+        least(below - 1, CASE WHEN q.seqincrement < 0 THEN place
+                              ELSE least(q.seqmax, CASE WHEN place < 0 THEN -1 END) END))) r(key bigint);
+    IF passed IS NOT NULL AND NOT (passed = place AND (_snowflake.sequence_position(seq)).is_called IS TRUE) THEN
+        PERFORM setval(seq, passed);
+    END IF;
+END
+$$;
+
 -- It reads the rows and the old identity as they are when it runs.
 CREATE FUNCTION _snowflake.next_old_key_sql(k _snowflake.key) RETURNS text[]
 LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
     SELECT ARRAY(
-        SELECT format('SELECT pg_catalog.setval(pg_catalog.pg_get_serial_sequence(%L, %L), '
-                      '%s(%s(%I), coalesce(pg_catalog.pg_sequence_last_value(%L), %L))) FROM %s',
-                      k.tbl, k.keep_old_as, CASE WHEN q.seqincrement > 0 THEN 'greatest' ELSE 'least' END,
-                      CASE WHEN q.seqincrement > 0 THEN 'max' ELSE 'min' END, k.keep_old_as, s.seq, q.seqstart, k.tbl)
-        FROM _snowflake.key_sequences(k.tbl, k.col) s JOIN pg_sequence q ON q.seqrelid = s.seq
+        SELECT format('SELECT _snowflake.resume_sequence(pg_catalog.pg_get_serial_sequence(%1$L, %2$L)::'
+                      'pg_catalog.regclass, last_value, is_called, %1$L, %2$L) FROM _snowflake.sequence_position(%3$L)',
+                      k.tbl, k.keep_old_as, s.seq)
+        FROM _snowflake.key_sequences(k.tbl, k.col) s
         WHERE s.is_identity AND s.seq = pg_get_serial_sequence(k.tbl::text, k.col)::regclass)
 $$;
 

@@ -4,19 +4,24 @@
 -- trigger and is blind to row-level security.
 
 -- ALTER TABLE carries a default over only between numbers, or between texts. Of the others, an empty
--- array and the digits of a column that keeps its values come back in the new type; the rest gave old keys.
+-- array, "no parent" and the digits of a column that keeps its values come back in the new type; the rest gave
+-- old keys.
 CREATE FUNCTION _snowflake.default_sql(c _snowflake.column_change, OUT before text[], OUT after text[])
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     SELECT array_agg(alter_column || 'DROP DEFAULT'),
            array_agg(alter_column || 'SET DEFAULT ' || CASE
                WHEN _snowflake.is_empty_array(d.adbin) THEN '''{}'''
-               WHEN NOT c.remaps THEN '(' || _snowflake.column_default(part, c.col) || ')::' || c.new_type END)
+               WHEN NOT c.remaps THEN '(' || _snowflake.column_default(part, c.col) || ')::' || c.new_type
+               WHEN c.keep_old_as IS NULL AND _snowflake.no_parent_default(part, c.col) IS NOT NULL
+               THEN CASE class WHEN 'integer' THEN '0'
+                               ELSE quote_literal(_snowflake.no_parent_value(class)) END END)
     INTO before, after
     FROM _snowflake.table_tree(c.rel) part
     JOIN pg_attribute a ON a.attrelid = part AND a.attname = c.col
     JOIN pg_attrdef d ON (d.adrelid, d.adnum) = (a.attrelid, a.attnum),
-    format('ALTER TABLE ONLY %s ALTER COLUMN %I ', part, c.col) alter_column
+    format('ALTER TABLE ONLY %s ALTER COLUMN %I ', part, c.col) alter_column,
+    _snowflake.type_class(c.new_type_id) class
     WHERE c.keep_old_as IS NOT NULL OR _snowflake.is_empty_array(d.adbin) AND a.atttypid <> c.new_type_id
        OR NOT _snowflake.is_assignable(_snowflake.element_type(a.atttypid), _snowflake.element_type(c.new_type_id));
 END
@@ -124,7 +129,12 @@ DECLARE
     activate boolean := (m.job).activate;
 BEGIN
     RETURN QUERY SELECT * FROM _snowflake.row_security_steps(m.family, false);
-    RETURN QUERY SELECT s.* FROM _snowflake.mapped_keys(m) k, _snowflake.make_map_step(k, present) s;
+    RETURN QUERY SELECT s.* FROM _snowflake.mapped_keys(m) k, _snowflake.make_map_step(k, present) s
+                 WHERE NOT k.has_map;
+    RETURN QUERY
+    SELECT s.* FROM _snowflake.mapped_keys(m) k
+    JOIN (SELECT f.key_number, array_agg(f) FROM unnest(m.family) f GROUP BY 1) own(number, members) USING (number),
+    _snowflake.orphan_step(k, own.members) s;
     RETURN QUERY SELECT s.* FROM unnest(m.dependants) d, _snowflake.save_contents_step(d.rel) s
                  WHERE d.contents = 'keep';
     RETURN QUERY SELECT * FROM _snowflake.drop_steps(m.dependants);

@@ -21,9 +21,8 @@ BEGIN
         ), statement AS MATERIALIZED (
             SELECT queryid, min(query) AS query FROM listed WHERE queryid IS NOT NULL GROUP BY queryid
         ), picked AS (
-            SELECT * FROM statement WHERE queryid IN (
-                SELECT queryid FROM statement, unnest(_snowflake.words(query)) word GROUP BY queryid
-                HAVING bool_or(word IN (SELECT unnest($1))) AND NOT bool_or(starts_with(word, '_snowflake')))
+            SELECT queryid, min(query) AS query FROM statement, unnest(_snowflake.words(query)) word GROUP BY queryid
+            HAVING bool_or(word IN (SELECT unnest($1))) AND NOT bool_or(starts_with(word, '_snowflake'))
         )
         SELECT array_agg(queryid), array_agg(query), (SELECT count(*) FROM statement),
                (SELECT count(*) FROM listed WHERE queryid IS NULL)

@@ -1,15 +1,18 @@
 """Runs a recipe of the manual in the client's own interpreter."""
 
+import contextlib
 import json
 import shutil
 import subprocess
 import tempfile
+import textwrap
 from pathlib import Path
 
 import pytest
 
 from doc_page import blocks
 from harness import installed
+from shadow_helpers import run_command
 
 
 def recipes(heading, language):
@@ -43,12 +46,35 @@ class App:
     def sql(self, script):
         return self.server.psql(script, self.name, self.role)
 
+    def migrate(self, *args, status=0):
+        """Runs snowflake-migrate as the owner, and gives what it printed."""
+        with self.server.connect(self.name, self.role) as conn:
+            return run_command(self.server, conn, *args, status=status)
+
+    def environment(self):
+        url = f"postgresql:///{self.name}?host={self.server.host}&user={self.role}"
+        return self.server.client_env(PGDATABASE=self.name, PGUSER=self.role, DATABASE_URL=url)
+
     def start(self, *command):
         """Runs a program that finds the database through its environment."""
-        url = f"postgresql:///{self.name}?host={self.server.host}&user={self.role}"
-        env = self.server.client_env(PGDATABASE=self.name, PGUSER=self.role, DATABASE_URL=url)
-        return subprocess.run(command, env=env, cwd=self.folder, stdin=subprocess.DEVNULL,
-                              capture_output=True, text=True, timeout=300)
+        return subprocess.run(command, env=self.environment(), cwd=self.folder, text=True,
+                              stdin=subprocess.DEVNULL, capture_output=True, timeout=300)
+
+    @contextlib.contextmanager
+    def process(self, *command):
+        """Keeps a program running, and gives a function that has it evaluate code.
+
+        The program reads the code and prints its value as JSON, a line for each.
+        """
+        with subprocess.Popen(command, env=self.environment(), cwd=self.folder, text=True,
+                              stdin=subprocess.PIPE, stdout=subprocess.PIPE) as program:
+            def evaluate(code):
+                print(json.dumps(textwrap.dedent(code)), file=program.stdin, flush=True)
+                answer = program.stdout.readline()
+                assert answer, "the program failed; see its standard error"
+                return json.loads(answer)
+
+            yield evaluate
 
     def run(self, *command):
         """Gives the JSON that a program prints."""

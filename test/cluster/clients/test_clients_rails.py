@@ -70,7 +70,8 @@ def test_an_owners_life_cycle_with_schema_rb(app, server):
 
 
 def test_a_process_that_saw_a_32_bit_key_misses_new_rows(app, db):
-    widen, _, activate = orm_recipes("Rails", "sql")[0].splitlines()
+    widen = "CALL snowflake_migrate('orders', activate => false)"
+    activate = "CALL snowflake_migrate_activate('orders')"
     app.sql("CREATE TABLE orders (id serial PRIMARY KEY, item text)")
     widened, stale, restarted = app.run("ruby", "-e", SETUP + f"""
         Order.create!

@@ -11,7 +11,7 @@ import pytest
 
 from copy_helpers import assert_clean
 from doc_page import blocks
-from harness import BINDIR, one, wait_until
+from harness import BINDIR, ROOT, one, wait_until
 from migration_helpers import schema_dump
 from shadow_helpers import (COMMAND, assert_migrated, make_family, phase_of, run_command,
                             running_command)
@@ -36,6 +36,10 @@ def test_help_and_bad_usage(server, db):
                           (["-x", "t"], "unknown"),
                           (["t", "--key"], "needs a value"), (["t", "--key="], "needs a value"),
                           (["t", "--abort", "--dry-run"], "cannot go with"),
+                          (["t", "--undo", "--dry-run"], "cannot go with"),
+                          (["t", "--undo", "--also=c.t_id"], "cannot go with"),
+                          (["t", "--abort", "--exclude=c"], "cannot go with"),
+                          (["t", "--renumber", "--no-renumber"], "cannot go with"),
                           (["t", "--method=x"], "unknown method"),
                           (["t", "--method=copy", "--stop-before-finish"], "cannot go with"),
                           (["--all", "--method=shadow"], "named tables")]:
@@ -44,13 +48,19 @@ def test_help_and_bad_usage(server, db):
     for args, message in [(["missing"], "does not exist"), (["t", "--batch-size=0"], "positive"),
                           (["t", "--retries", "x'y"], "invalid input"),
                           (["t", "--no-activate"], "--stop-before-finish"),
-                          (["t", "--accept=orphans"], "not a blocker that can be accepted"),
                           (["t", "-d", "postgres"], "not installed"),
                           (["t", "-d", "missing"], "does not exist")]:
         assert message in run_command(server, db, *args, status=1)
     assert phase_of(db, "t") is None
     db.execute("DROP EXTENSION snowflake; CREATE EXTENSION snowflake VERSION '0.1.0'")
     assert "too old for this command" in run_command(server, db, "t", status=1)
+
+
+def test_version_when_installed_and_in_the_tree(db, tmp_path):
+    version = one(db, "SELECT extversion FROM pg_extension WHERE extname = 'snowflake'")
+    for command in COMMAND, ROOT / "bin/snowflake-migrate":
+        assert subprocess.check_output([command, "--version"], text=True, cwd=tmp_path
+                                       ) == f"snowflake-migrate {version}\n"
 
 
 def test_it_calls_nothing_internal():
@@ -81,13 +91,13 @@ def test_needs_only_psql_and_keeps_names_as_data(server):
 def test_dry_run_stop_and_abort(server, db):
     make_family(db)
     before = schema_dump(server, db.info.dbname)
-    assert "storage of its copy" in run_command(server, db, "--dry-run", "t")
-    shown = run_command(server, db, "--dry-run", "--method=shadow", "t")
+    assert "storage of its copy" in run_command(server, db, "--dry-run", "--verbose", "t")
+    shown = run_command(server, db, "--dry-run", "--verbose", "--method=shadow", "t")
     for phrase in "CONCURRENTLY", "storage of its copy", "DROP COLUMN id_new":
         assert phrase in shown
     db.execute("ALTER TABLE c ADD t_id_new int")
-    assert "blocker: public.c" in run_command(server, db, "--dry-run", "--method=shadow", "t",
-                                              status=1)
+    shown = run_command(server, db, "--dry-run", "--method=shadow", "t", status=1)
+    assert "Blockers:\n  public.c" in shown and "--accept" not in shown
     db.execute("ALTER TABLE c DROP t_id_new")
     assert schema_dump(server, db.info.dbname) == before
 
@@ -98,7 +108,7 @@ def test_dry_run_stop_and_abort(server, db):
     assert db.execute("SELECT method, phase, progress, next_command FROM snowflake_migrations"
                       ).fetchall() == [("online", "ready", 100,
                                         "CALL public.snowflake_migrate_finish('public.t')")]
-    assert "phase ready" in run_command(server, db, "--dry-run", "t")
+    assert "phase ready" in run_command(server, db, "--dry-run", "--verbose", "t")
     run_command(server, db, "--abort", "t")
     assert schema_dump(server, db.info.dbname) == before
     run_command(server, db, "t")
@@ -216,6 +226,76 @@ def test_several_tables_schemas_and_all(server, db):
     assert "blocked" in run_command(server, db, "--all", status=1)
     run_command(server, db, "--all", "--skip-blocked")
     assert done() == '"S 1".s:copy a:copy b:copy x:online y:online z:copy'
+
+
+def generating(conn):
+    return one(conn, "SELECT array_agg(tbl::text ORDER BY tbl::text) FROM snowflake_survey()"
+                     " WHERE source = 'snowflake'")
+
+
+def test_the_dry_run_is_a_page(server, owner):
+    owner.execute("".join(f"CREATE TABLE t{n} (id serial PRIMARY KEY, parent int REFERENCES t0);"
+                          for n in range(18))
+                  + "CREATE TABLE settings (id int PRIMARY KEY DEFAULT 1)")
+    args = ["--all", "--dry-run", "--exclude=t16", "--exclude", "t17"]
+    page = run_command(server, owner, *args)
+    keys, left, *_, total = page.split("\n\n")
+    assert sorted(re.findall(r"^  public\.t(\d+)\.id +widened", keys, re.M), key=int) == [
+        str(n) for n in range(16)]
+    assert all(f"public.{table}.id" in left for table in ("settings", "t16", "t17"))
+    assert "lock timeout: 100ms" in total
+    assert len(page.splitlines()) < 50 and "ALTER TABLE" not in page
+    verbose = run_command(server, owner, *args, "--verbose", "--lock-timeout=3s")
+    assert keys in verbose and "ALTER TABLE" in verbose and "lock timeout: 3s" in verbose
+    assert generating(owner) is None
+
+
+def test_only_blockers_that_can_be_accepted_are_offered(server, owner):
+    owner.execute("CREATE TABLE django_migrations (app text, name text);"
+                  "CREATE TABLE django_content_type (id int, app_label text, model text);"
+                  "CREATE TABLE shop_order (id serial PRIMARY KEY);"
+                  "CREATE TABLE split (id serial PRIMARY KEY) PARTITION BY HASH (id)")
+    page = run_command(server, owner, "--all", "--dry-run", status=1)
+    assert "[partition_key]" in page
+    assert re.findall(r"--accept=(\S+)", page) == ["narrow_model"]
+
+
+@pytest.mark.parametrize("table", ["audit", '''"it's"''', '''"$(false) `false` ', ']!"'''])
+@pytest.mark.parametrize("dry_run", [[], ["--dry-run"]])
+def test_advice_can_be_pasted_into_a_shell(server, owner, table, dry_run):
+    owner.execute(f"""
+        CREATE TABLE posts (id serial PRIMARY KEY); CREATE TABLE photos (id serial PRIMARY KEY);
+        INSERT INTO posts VALUES (7); INSERT INTO photos VALUES (7);
+        CREATE TABLE {table} (owner_type text, owner_id int);
+        INSERT INTO {table} VALUES ('Post', 7), ('Photo', 7)""")
+    shown = run_command(server, owner, "--all", "--renumber", *dry_run, status=1)
+    advice = re.findall(r"""--also=(?:"[^"]*"|'[^']*'|\\')+""", shown)
+    words = subprocess.check_output("printf '%s\\n' " + " ".join(advice), shell=True, text=True)
+    run_command(server, owner, "--all", "--renumber", *words.splitlines())
+    for parent, name in ("posts", "Post"), ("photos", "Photo"):
+        assert one(owner, f"SELECT id_old FROM {parent} JOIN {table} ON id = owner_id"
+                          f" AND owner_type = '{name}'") == 7
+
+
+def test_undo_asks_what_becomes_of_new_rows(server, owner):
+    owner.execute("".join(f"CREATE TABLE {t} (id serial PRIMARY KEY);"
+                          f"INSERT INTO {t} DEFAULT VALUES;" for t in "abc"))
+    run_command(server, owner, "--all")
+    ids = {t: one(owner, f"INSERT INTO {t} DEFAULT VALUES RETURNING id") for t in "abc"}
+    refusal = run_command(server, owner, "--undo", "--all", status=1)
+    assert "--renumber" in refusal and "--no-renumber" in refusal
+    run_command(server, owner, "--undo", "a", "--renumber")
+    run_command(server, owner, "--undo", "--all", "--no-renumber", "--exclude=c")
+    assert [one(owner, f"SELECT max(id) FROM {t}") for t in "abc"] == [2, ids["b"], ids["c"]]
+    assert generating(owner) == ["c"]
+
+
+def test_no_renumber_keeps_the_keys_despite_a_time(server, owner):
+    owner.execute("CREATE TABLE t (id serial PRIMARY KEY, made timestamptz DEFAULT now());"
+                  "INSERT INTO t DEFAULT VALUES")
+    shown = run_command(server, owner, "t", "--time-from=made", "--no-renumber", "--verbose")
+    assert "Steps:" in shown
+    assert generating(owner) == ["t"] and one(owner, "SELECT id FROM t") == 1
 
 
 def test_the_manual_s_examples(server, db):

@@ -51,6 +51,7 @@ UNSAFE = {
                         "make the result of me() bigint"),
     "handled": (SERIAL + trigger("BEGIN PERFORM NEW.id::int; EXCEPTION WHEN OTHERS THEN END"),
                 "casts"),
+    "cast of a quotient": (SERIAL + routine("PERFORM (id / 10)::int FROM t"), "casts"),
     "lock": (SERIAL + routine("PERFORM pg_advisory_xact_lock(9, id) FROM t"), "one bigint"),
     "padding": (SERIAL + trigger("NEW.name := 'N' || lpad(NEW.id::text, 8, '0')", "BEFORE INSERT"),
                 "lpad()"),
@@ -86,7 +87,8 @@ UNSAFE = {
     "sequence read": (SERIAL + query("SELECT last_value FROM t_id_seq"), "public.t_id_seq"),
     "sequence restarted": (SERIAL + routine("ALTER SEQUENCE t_id_seq RESTART"), "t_id_seq"),
     "fills a missing key": (SERIAL + trigger(
-        "IF NEW.id IS NULL THEN NEW.id := nextval('t_id_seq'); END IF", "BEFORE INSERT"), "t_id_seq"),
+        "IF NEW.id IS NULL THEN NEW.id := nextval('t_id_seq'); END IF", "BEFORE INSERT"),
+        "t_id_seq"),
     "shared currval": (SHARED + routine(
         "INSERT INTO t DEFAULT VALUES; low := currval('t_id_seq')"), "t_id_seq"),
     "shared nextval": (SHARED + routine("low := nextval('t_id_seq'); INSERT INTO t VALUES (low)"),
@@ -133,6 +135,7 @@ SAFE = {
     "wide setting": "CREATE POLICY p ON t USING (id = current_setting('a.b')::bigint)",
     "lock": routine("PERFORM pg_advisory_xact_lock(id), pg_try_advisory_lock(9, hashint8(id)) "
                     "FROM t"),
+    "lock by a remainder": routine("PERFORM pg_advisory_lock(9, (id % 1000)::int) FROM t"),
     "keyset": routine("""low := 0; LOOP
         SELECT max(id) INTO high FROM (SELECT id FROM t WHERE id >= low ORDER BY id LIMIT 9) s;
         EXIT WHEN high IS NULL; UPDATE t SET name = '' WHERE id BETWEEN low AND high;
@@ -148,8 +151,8 @@ SAFE = {
             WHERE t.id <> ALL (path) AND depth < 9) SELECT *, array_to_string(path, '.') FROM r""",
     "rentals": CHILD + function("held(p bigint, days int, OUT n int)", """DECLARE k t.id%TYPE;
         BEGIN SELECT count(*), max(id) INTO n, k FROM t LEFT JOIN c ON t_id = id
-              WHERE id = p AND made > now() - days * interval '1 day' LIMIT days; END""", "int")
-        + function("newest()", "BEGIN RETURN QUERY SELECT * FROM t; END", "SETOF t"),
+              WHERE id = p AND made > now() - days * interval '1 day' LIMIT days; END""", "int"),
+    "whole rows": function("newest()", "BEGIN RETURN QUERY SELECT * FROM t; END", "SETOF t"),
     "audit": "CREATE EXTENSION hstore; CREATE TABLE audit (k text, j jsonb, h hstore);" + trigger(
         """INSERT INTO audit VALUES (NEW.id, to_jsonb(NEW) - 'name', hstore(NEW) - hstore(OLD));
         PERFORM pg_notify('t', json_build_object('id', NEW.id)::text), pg_notify('t', NEW.id::text);

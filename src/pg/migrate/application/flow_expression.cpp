@@ -48,6 +48,15 @@ const char* literal_of(const Const* constant) {
     return strcmp(text, "{}") == 0 ? "" : text;
 }
 
+// Whether a node comes from this piece of the text. An operator starts where its left operand does,
+// so it is told by the place of its sign.
+bool is_spelled(Node* node, Node* piece) {
+    const auto* sign = NODE_AS(A_Expr, piece);
+    if (IsA(node, OpExpr) || IsA(node, NullIfExpr))
+        return sign != nullptr && sign->location == reinterpret_cast<OpExpr*>(node)->location;
+    return sign == nullptr && exprLocation(piece) == exprLocation(node);
+}
+
 // In a text, NULL takes its type from where it stands, unless it has a cast.
 Term follow_null(Place& place, Const* null) {
     if (place.is_stored) return term_of(null);
@@ -55,7 +64,7 @@ Term follow_null(Place& place, Const* null) {
     if (list_member_int(place.spelling.lists, null->location)) term.literal = "{...}";
     if (place.client_text == nullptr) return term;
     for (const auto* cast : Each<TypeCast>{place.spelling.casts})
-        if (exprLocation(cast->arg) == null->location)
+        if (is_spelled(as_node(null), cast->arg))
             return resolve_cast(place, term, null->consttype, null->consttypmod);
     return term;
 }
@@ -254,9 +263,9 @@ Term follow_known(Scope& scope, Node* node) {
 
 // Applies a cast that the text has and the tree lacks, such as id::int while id is an integer.
 Term apply_dropped_cast(Place& place, Node* node, const Term& term) {
-    if (!term.is_retyped() || IsA(node, OpExpr) || IsA(node, NamedArgExpr)) return term;
+    if (!term.is_retyped() || IsA(node, NamedArgExpr)) return term;
     for (const auto* cast : Each<TypeCast>{place.spelling.casts}) {
-        if (exprLocation(cast->arg) == exprLocation(node) &&
+        if (is_spelled(node, cast->arg) &&
             LookupTypeNameOid(nullptr, cast->typeName, true) == term.old_type)
             return resolve_cast(place, term, term.old_type, -1);
     }

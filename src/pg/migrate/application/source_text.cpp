@@ -50,7 +50,7 @@ bool prepare(Node* node, void* context) {
         if (IsA(cast->arg, A_Const) && literal_start(cast->arg) != *kUnknownValue &&
             LookupTypeNameOid(nullptr, cast->typeName, false) < FirstNormalObjectId)
             return false;  // a built-in type holds no user's domain
-        if (!IsA(cast->arg, A_Expr)) spelling.casts = lappend(spelling.casts, cast);
+        spelling.casts = lappend(spelling.casts, cast);
     } else if (auto* op = NODE_AS(A_Expr, node)) {
         if (op->kind == AEXPR_OP && strcmp(strVal(llast(op->name)), "||") == 0) {
             keep_as_text(op->lexpr);

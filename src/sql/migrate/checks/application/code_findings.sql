@@ -39,7 +39,8 @@ BEGIN
         WHEN 'narrow cast' THEN format('it casts %s to %s, which cannot hold a new ID', key, u.type_name)
         WHEN 'narrow input' THEN format('it reads a value for %s as %s, which cannot hold a new ID', key, u.type_name)
         WHEN 'function' THEN format('it passes %s to %s(), which may fail or cut a new ID short', key, u.detail)
-        WHEN 'arithmetic' THEN format('it applies %s to %s, which overflows or loses digits with a new ID', u.detail, key)
+        WHEN 'arithmetic'
+        THEN format('it applies %s to %s, which overflows or loses digits with a new ID', u.detail, key)
         WHEN 'subscript' THEN format('it uses %s as an array subscript, which a new ID is too large for', key)
         WHEN 'range' THEN format('it %s the numbers between values of %s, and new IDs are billions apart',
                                  CASE u.detail WHEN '-' THEN 'counts' ELSE 'steps through' END, key)
@@ -212,7 +213,8 @@ $$;
 CREATE FUNCTION _snowflake.fault_findings(m _snowflake.migration, uses _snowflake.key_use[])
 RETURNS SETOF _snowflake.finding LANGUAGE sql STABLE STRICT SET search_path = pg_catalog, pg_temp AS $$
     WITH fault AS (
-        SELECT blocks, code, trigger_id, (u).classid, (u).objid, (u).query_id, array_agg(DISTINCT (k).number) AS numbers,
+        SELECT blocks, code, trigger_id, (u).classid, (u).objid, (u).query_id,
+               array_agg(DISTINCT (k).number) AS numbers,
                (array_agg(u ORDER BY (u).line, (k).number, (u).statement, (u).detail))[1] AS u,
                (array_agg(k ORDER BY (u).line, (k).number, (u).statement, (u).detail))[1] AS k
         FROM _snowflake.judged_uses(m, uses)

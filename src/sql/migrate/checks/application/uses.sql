@@ -123,7 +123,8 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     SELECT 'pg_attrdef'::regclass, a.oid FROM pg_attrdef a WHERE a.adrelid IN (SELECT f.rel FROM unnest(m.family) f)
     EXCEPT
     SELECT 'pg_attrdef'::regclass, a.oid FROM pg_attrdef a JOIN pg_class c ON c.oid = a.adrelid
-    WHERE c.relkind = 'v' OR (a.adrelid, a.adnum) IN (SELECT f.rel::oid, f.attnum FROM unnest(m.family) f WHERE f.is_key)
+    WHERE c.relkind = 'v'
+       OR (a.adrelid, a.adnum) IN (SELECT f.rel::oid, f.attnum FROM unnest(m.family) f WHERE f.is_key)
 $$;
 
 -- Reads these objects and these statements; either pair of arrays may be NULL. NULL if there are no uses.

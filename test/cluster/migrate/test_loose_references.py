@@ -316,16 +316,16 @@ def test_undo_takes_back_ids_from_a_column_that_came_later(conn, schema, options
 
 def test_only_a_renumbering_waits_to_read_a_locked_table(server):
     with owned_database(server) as conn, superuser(server, conn) as other:
-        conn.execute(SERIAL + "CREATE TABLE c AS SELECT 9000 AS book_id")
+        conn.execute(SERIAL + "CREATE TABLE c AS SELECT 9000::bigint AS book_id")
         with other.transaction():
             other.execute("LOCK c")
-            assert "public.c.book_id" in told(found(conn, ["books"]))
+            assert found(conn, ["books"], "blocker") == []
             with fails("55P03"):
                 found(conn, ["books"], renumber=True, lock_timeout="50ms")
 
 
 def test_row_security_hides_no_reference(conn):
-    conn.execute(COLUMNS["UUIDs"][0] + "".join(
+    conn.execute(COLUMNS["UUIDs"][0] + ";" + "".join(
         f"ALTER TABLE {table} ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY;"
         for table in ("books", "c")))
     migrate(conn, "books")

@@ -1,4 +1,4 @@
-"""The examples in docs/migrating.md, run in order on the shop."""
+"""The examples in docs/migrating.md and migration-details.md, run in order on the shop."""
 
 from doc_page import blocks
 from harness import one
@@ -14,7 +14,8 @@ def test_the_examples_work(server):
             CREATE TABLE event (id serial PRIMARY KEY, body text) PARTITION BY RANGE (id);
             CREATE TABLE event_all PARTITION OF event DEFAULT;
             INSERT INTO event DEFAULT VALUES""")
-        server.psql("".join(blocks("migrating.md", "sql")), conn.info.dbname, conn.info.user)
+        examples = [*blocks("migrating.md", "sql"), *blocks("migration-details.md", "sql")]
+        server.psql("".join(examples), conn.info.dbname, conn.info.user)
         done = ("SELECT array_agg(tbl::text ORDER BY updated_at) FROM snowflake_migrations "
                 "WHERE phase = 'done'")
         assert one(conn, done) == ["customer", '"Order"', "event", "ticket"]

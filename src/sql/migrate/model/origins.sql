@@ -1,26 +1,31 @@
 -- Where a column's values come from, and so which column is a table's key.
 
--- The names of the functions that an expression calls, directly or through users' functions.
-CREATE FUNCTION _snowflake.called_names(expression text) RETURNS text[]
-LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
-    WITH RECURSIVE called(name) AS (
-        SELECT lower(m[1]) COLLATE "C" FROM regexp_matches(expression, '([[:word:]]+)"?[(]', 'g') m
-        UNION
-        SELECT lower(m[1]) COLLATE "C"
-        FROM called JOIN pg_proc p ON lower(p.proname) = called.name AND p.oid >= 16384,
-             regexp_matches(coalesce(pg_get_function_sqlbody(p.oid), p.prosrc), '([[:word:]]+)"? *[(]', 'g') m
-    )
-    SELECT ARRAY(SELECT name FROM called)
+-- The names before a parenthesis, as they are written and in lower case.
+CREATE FUNCTION _snowflake.called_names(source text) RETURNS SETOF name
+LANGUAGE sql IMMUTABLE ROWS 3 SET search_path = pg_catalog, pg_temp AS $$
+    SELECT unnest(ARRAY[m[1], lower(m[1])])::name FROM regexp_matches(source, '([[:word:]]+)"? *[(]', 'g') m
 $$;
 
--- A volatile function of an extension, such as uuid-ossp's, cannot be read, and is taken to draw random values.
+-- Whether an expression draws random values, itself or in users' functions, and uses no sequence or setting. An
+-- extension's volatile function, such as uuid-ossp's, cannot be read, and is taken to draw them.
 CREATE FUNCTION _snowflake.is_random(expression text) RETURNS boolean
-LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
-    SELECT NOT names && '{nextval,snowflake_nextval,current_setting}'
-           AND (names && '{random,gen_random_uuid,uuidv4,uuidv7}' OR EXISTS (
-               SELECT FROM pg_proc p JOIN pg_language l ON l.oid = p.prolang
-               WHERE p.proname = ANY (names::name[]) AND p.oid >= 16384 AND l.lanname = 'c' AND p.provolatile = 'v'))
-    FROM _snowflake.called_names(expression) names
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET enable_nestloop = on
+SET plan_cache_mode = force_generic_plan AS $$
+BEGIN
+    RETURN (
+        WITH RECURSIVE called(name) AS (
+            SELECT _snowflake.called_names(expression)
+            UNION
+            SELECT next FROM called, LATERAL (
+                SELECT _snowflake.called_names(CASE WHEN l.lanname = 'c' AND p.provolatile = 'v' THEN 'random()'
+                                                    ELSE coalesce(pg_get_function_sqlbody(p.oid), p.prosrc) END)
+                FROM pg_proc p JOIN pg_language l ON l.oid = p.prolang
+                WHERE p.proname = called.name AND p.oid >= 16384) body(next)
+        )
+        SELECT (bool_or(name IN ('random', 'gen_random_uuid', 'uuidv4', 'uuidv7'))
+                AND NOT bool_or(name IN ('nextval', 'snowflake_nextval', 'current_setting'))) IS TRUE
+        FROM called);
+END
 $$;
 
 --   counter    an identity, or nextval() and nothing more

@@ -92,30 +92,29 @@ $$;
 CREATE FUNCTION _snowflake.is_telling(part text, kind text) RETURNS boolean
 LANGUAGE sql IMMUTABLE RETURN length(part) >= CASE kind WHEN 'integer' THEN 13 ELSE 10 END;
 
--- Suspicions that only values can raise: of any column that has such values, against each key nearby. The
--- likeliest columns are tried first, up to a limit on the pairs.
+-- Suspicions that only values can raise. Each key is asked once, for the telling values of all columns nearby.
 CREATE FUNCTION _snowflake.blind_suspicions(keys _snowflake.key[], suspects _snowflake.suspect[])
 RETURNS SETOF _snowflake.suspicion
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET enable_nestloop = off AS $$
     WITH near AS MATERIALIZED (
-        SELECT *, count(*) OVER (PARTITION BY schema, kind) AS keys_of_kind
-        FROM _snowflake.nearby_keys(ARRAY(SELECT k FROM unnest(keys) k WHERE k.change <> 'widen'),
-                                    ARRAY(SELECT DISTINCT s.schema FROM unnest(suspects) s))
+        SELECT * FROM _snowflake.nearby_keys(ARRAY(SELECT k FROM unnest(keys) k WHERE k.change <> 'widen'),
+                                             ARRAY(SELECT DISTINCT s.schema FROM unnest(suspects) s))
     ), s AS MATERIALIZED (
-        SELECT place::int, (s).schema, kind, (s).class, keys_of_kind, s
+        SELECT place::int, schema, kind, s
         FROM (SELECT s, row_number() OVER () FROM unnest(suspects) s) listed(s, place)
-        JOIN (SELECT DISTINCT schema, kind, keys_of_kind FROM near) kinds ON kinds.schema = (s).schema
+        JOIN (SELECT DISTINCT schema, kind FROM near) kinds ON kinds.schema = (s).schema
         WHERE _snowflake.would_break(kind, 'renumber', (s).class, false)
           AND NOT ((s).class = 'integer' AND (s).is_narrow)
-    ), tried AS MATERIALIZED (
-        SELECT place, schema, kind, keys_of_kind,
-               row_number() OVER (PARTITION BY schema, kind ORDER BY class <> kind, place)
-        FROM s WHERE EXISTS (
-            SELECT FROM _snowflake.key_like_parts(_snowflake.sample_of(s.s, true), (s.s).is_array) p
-            WHERE s.kind IN (p.kind, 'text') AND _snowflake.is_telling(p.part, p.kind))
+    ), part AS MATERIALIZED (
+        SELECT place, schema, s.kind, p.part
+        FROM s, _snowflake.key_like_parts(_snowflake.sample_of(s.s, true), (s.s).is_array) p
+        WHERE s.kind IN (p.kind, 'text') AND _snowflake.is_telling(p.part, p.kind)
+    ), present AS MATERIALIZED (
+        SELECT schema, near.kind, key_number, unnest(_snowflake.present_keys(k, asked.parts)) AS part
+        FROM (SELECT schema, kind, array_agg(DISTINCT part) AS parts FROM part GROUP BY schema, kind) asked
+        JOIN near USING (schema, kind) JOIN unnest(keys) k ON k.number = key_number
     )
-    SELECT place, key_number, 0, false FROM tried JOIN near USING (schema, kind, keys_of_kind)
-    WHERE row_number * keys_of_kind <= 100000
+    SELECT DISTINCT place, key_number, 0, false FROM present JOIN part USING (schema, kind, part)
 $$;
 
 -- Lists of numbers in an integer key's own table: those that are named like a path, and those that prove to be one.

@@ -123,7 +123,7 @@ check-ours:
 	@control='$(DESTDIR)$(datadir)/extension/snowflake.control'; \
 	if [ -e "$$control" ] && ! grep -q '^# Project: snowflake-ids' "$$control"; then \
 		echo "$$control belongs to another extension named snowflake (pgEdge ships one)." >&2; \
-		echo "Remove that one first; docs/migrating.md says how to keep its IDs." >&2; \
+		echo "Remove that one first; docs/migration-details.md says how to keep its IDs." >&2; \
 		exit 1; \
 	fi
 

@@ -233,6 +233,17 @@ def test_a_type_deep_in_a_large_table_is_seen(conn):
     assert column_type(conn, "c", "item_id") == "bigint"
 
 
+def test_a_whole_database_call_makes_room_for_types_that_are_yet_to_come(conn):
+    conn.execute(SERIAL + RAILS + "UPDATE c SET item_type = 'Photo', item_id = 9000")
+    migrate_all(conn, exclude=["photos"])
+    assert column_type(conn, "c", "item_id") == "bigint"
+
+
+def test_a_key_that_a_log_only_shows_does_not_block(conn):
+    conn.execute(UUID + "CREATE TABLE c AS SELECT 'Book object (' || id || ')' AS shown FROM books")
+    assert found(conn, ["books"], "blocker") == []
+
+
 def test_an_empty_polymorphic_column_only_needs_room(conn):
     conn.execute(SERIAL + "CREATE TABLE c (item_type text, item_id int)")
     [blocker] = found(conn, ["books"], "blocker", renumber=True)

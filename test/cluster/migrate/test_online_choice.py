@@ -27,8 +27,8 @@ def test_only_a_key_that_has_shadows_goes_through_them(server, owner, last, args
     owner.execute(OTHERS)
     run_phases(owner, "t", last=last)
     shown = owner.execute("SELECT id_new, n FROM t WHERE id_new IS NOT NULL").fetchall()
-    planned = run_command(server, owner, "--dry-run", *args)
-    assert "resume its migration" in planned and "step: s.far" in planned
+    planned = run_command(server, owner, "--dry-run", "--verbose", *args)
+    assert "resume its migration" in planned and "s.far.id" in planned
     run_command(server, owner, *args)
     assert methods(owner) == {"t": "online", "b": "copy", "s.far": "copy"}
     assert set(shown) <= set(owner.execute("SELECT id, n FROM t"))
@@ -143,7 +143,7 @@ def test_the_survey_and_the_dry_run_cover_all_that_is_named(server, owner):
     assert surveyed("--key=number") == ["a.number"]
     before = schema_dump(server, owner.info.dbname)
     planned = run_command(server, owner, "--dry-run", "--method=shadow", "a", "b")
-    assert "step: public.a.id" in planned and "step: public.b.id" in planned
+    assert "public.a.id" in planned and "public.b.id" in planned
     assert schema_dump(server, owner.info.dbname) == before
 
 

@@ -152,7 +152,8 @@ BEGIN
     END LOOP;
     job.findings := ARRAY(SELECT f FROM unnest(job.findings) f  -- a key that refers to another is not left
                           WHERE f.object NOT IN (SELECT _snowflake.column_name(x.rel, x.col) FROM unnest(m.family) x))
-                    || _snowflake.reference_findings(standing) || _snowflake.following_warnings(following);
+                    || _snowflake.reference_findings(standing) || _snowflake.following_warnings(following)
+                    || _snowflake.narrow_field_findings(following, job.activate);
     RETURN job;
 EXCEPTION WHEN lock_not_available THEN
     PERFORM _snowflake.report_unreadable();

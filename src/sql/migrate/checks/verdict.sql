@@ -50,12 +50,17 @@ BEGIN
 END
 $$;
 
+-- Keys that are left for the same reason share a message.
 CREATE FUNCTION _snowflake.print_warnings(findings _snowflake.finding[]) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    warning _snowflake.finding;
+    warning record;
 BEGIN
-    FOR warning IN SELECT * FROM unnest(findings) f WHERE f.severity = 'warning' LOOP
+    FOR warning IN
+        SELECT string_agg(f.object, ', ' ORDER BY f.ordinality) AS object, f.code, f.detail, f.sql
+        FROM unnest(findings) WITH ORDINALITY f WHERE f.severity = 'warning'
+        GROUP BY f.code, f.detail, f.sql, CASE WHEN f.code <> 'skipped' THEN f.ordinality END ORDER BY min(f.ordinality)
+    LOOP
         RAISE WARNING '%: %', warning.object, warning.detail
             USING DETAIL = concat_ws(E'\n', format('Its code is %s.', warning.code), warning.sql);
     END LOOP;

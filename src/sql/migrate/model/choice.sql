@@ -55,7 +55,7 @@ BEGIN
     RETURN CASE
         WHEN NOT is_key THEN format('it is not the primary key; to migrate it, name its table with key => %L', col)
         WHEN origin = 'generator' THEN NULL
-        WHEN _snowflake.is_framework_table(rel) THEN 'its model is Django''s own, and cannot hold a 64-bit key'
+        WHEN _snowflake.is_framework_table(rel) THEN 'its model is Django''s own, and cannot be given a 64-bit key'
         WHEN origin = 'counter' OR origin = 'random' AND takes_random THEN NULL
         WHEN origin = 'random'
         THEN 'it is random, so its values and type would change under the application; to renumber it, name its '

@@ -59,7 +59,7 @@ BEGIN
         CASE WHEN r.verdict = 'embedded' THEN ' inside its values, where they cannot be changed'
              WHEN r.verdict = 'retype' OR k.change = 'widen' THEN ', and new IDs will not fit it'
              ELSE ', and would not change with them' END, '; ',
-        CASE WHEN r.verdict = 'embedded' AND k.change = 'restore' THEN 'put the old keys there first, and accept this'
+        CASE WHEN r.verdict = 'embedded' AND k.change = 'restore' THEN 'take the IDs out first, or exclude it'
              WHEN r.verdict = 'embedded' THEN format('accept this, and update it afterwards from %I', k.keep_old_as)
              WHEN r.verdict = 'retype' THEN 'change its type'
              WHEN said.entries IS NOT NULL
@@ -92,19 +92,30 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET enable_nestloop = 
         ORDER BY min(name COLLATE "C"))
 $$;
 
--- Names the columns that follow unasked, once for each key. Django's fields keep their own range, whatever the column's.
-CREATE FUNCTION _snowflake.following_warnings(judged _snowflake.likely_reference[]) RETURNS _snowflake.finding[]
+-- Names the columns that follow unasked, once for each key.
+CREATE FUNCTION _snowflake.following_warnings(following _snowflake.likely_reference[]) RETURNS _snowflake.finding[]
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     SELECT ARRAY(
-        SELECT ROW('warning', 'reference_follows', key, concat(
-                   'with no foreign key, these seem to hold it, and change with it unless they are in "exclude": ',
-                   string_agg(DISTINCT name, ', '),
-                   CASE WHEN bool_or(is_narrow) AND _snowflake.is_django_database()
-                        THEN '. Give their Django models 64-bit fields first, such as PositiveBigIntegerField' END),
-                   NULL, ARRAY[number])::_snowflake.finding
-        FROM (SELECT _snowflake.column_name((r.key).tbl, (r.key).col), (r.key).number, _snowflake.suspect_name(r),
-                     (r.suspect).is_narrow
-              FROM unnest(judged) r WHERE r.verdict = 'follow' AND (r.is_best OR r.is_proven OR r.is_in_code))
-            following(key, number, name, is_narrow)
-        GROUP BY key, number ORDER BY number)
+        SELECT ROW('warning', 'reference_follows', _snowflake.column_name((r.key).tbl, (r.key).col),
+                   'with no foreign key, these seem to hold it, and change with it unless they are in "exclude": '
+                   || string_agg(DISTINCT _snowflake.suspect_name(r), ', '), NULL,
+                   ARRAY[(r.key).number])::_snowflake.finding
+        FROM unnest(following) r WHERE r.is_best OR r.is_proven OR r.is_in_code
+        GROUP BY (r.key).number, (r.key).tbl, (r.key).col ORDER BY (r.key).number)
+$$;
+
+-- A foreign key's field takes the range of its target, but a field for any other column keeps its own. From 4.2 Django
+-- finds no row beyond that range. Only 4.1 and later make identity columns; without one its version cannot be known.
+CREATE FUNCTION _snowflake.narrow_field_findings(following _snowflake.likely_reference[], activate boolean)
+RETURNS _snowflake.finding[] LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT ARRAY(
+        SELECT ROW(CASE WHEN activate AND bool_or(NOT (r.key).is_named) AND EXISTS (
+                            SELECT FROM pg_attribute a WHERE a.attrelid >= 16384 AND a.attidentity <> '')
+                        THEN 'blocker' ELSE 'warning' END, 'narrow_model', _snowflake.suspect_name(r),
+                   'its Django model has a 32-bit field, and will not find rows with new IDs; deploy the model with a '
+                   '64-bit one first, such as PositiveBigIntegerField', NULL,
+                   array_agg(DISTINCT (r.key).number))::_snowflake.finding
+        FROM unnest(following) r
+        WHERE (r.suspect).class = 'integer' AND (r.suspect).is_narrow AND (SELECT _snowflake.is_django_database())
+        GROUP BY _snowflake.suspect_name(r) ORDER BY _snowflake.suspect_name(r))
 $$;

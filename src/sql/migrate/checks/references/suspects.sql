@@ -79,7 +79,7 @@ RETURNS SETOF _snowflake.suspect LANGUAGE sql STABLE SET search_path = pg_catalo
     FROM attribute JOIN type USING (atttypid, atttypmod)
 $$;
 
--- A column's own suspect, and one for each of its fields or types. Text can hold JSON too.
+-- A suspect for each field of a column's JSON, which text can hold too. Or else its own, and one for each of its types.
 CREATE FUNCTION _snowflake.with_parts(s _snowflake.suspect, reads_all boolean) RETURNS SETOF _snowflake.suspect
 LANGUAGE plpgsql STABLE ROWS 2 SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -91,19 +91,23 @@ BEGIN
     IF reads_all AND s.class IN ('json', 'text', 'ltree') THEN
         s.sample := _snowflake.sample(s.rel, s.col, s.class <> 'text');
     END IF;
+    IF s.class = 'json' OR s.class = 'text' AND s.sample[1] ~ '^[[{]' AND NOT s.is_array THEN
+        FOR part.field, part.sample, part.is_array IN SELECT * FROM _snowflake.json_fields(s.sample) LOOP
+            part.spelled := _snowflake.snake_case(coalesce(nullif(part.field, ''), s.col));
+            RETURN NEXT part;
+        END LOOP;
+        IF FOUND THEN
+            RETURN;
+        END IF;
+    END IF;
     RETURN NEXT s;
+    part := s;
+    part.sample := NULL;
     FOR part.type_value IN SELECT unnest(_snowflake.type_values(s.rel, s.type_col, reads_all)) LOOP
         part.spelled := _snowflake.snake_case(
             translate(_snowflake.class_name(s.rel, s.type_col, part.type_value), E':\\.', '___')) || '_id';
         RETURN NEXT part;
     END LOOP;
-    IF s.class = 'json' OR s.class = 'text' AND s.sample[1] ~ '^[[{]' AND NOT s.is_array THEN
-        part.type_value := NULL;
-        FOR part.field, part.sample, part.is_array IN SELECT * FROM _snowflake.json_fields(s.sample) LOOP
-            part.spelled := _snowflake.snake_case(coalesce(nullif(part.field, ''), s.col));
-            RETURN NEXT part;
-        END LOOP;
-    END IF;
 END
 $$;
 

@@ -65,7 +65,8 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
 $$;
 
 -- A polymorphic column may hold any key nearby unless its types all name tables, and have all been seen. Not so a
--- key that one of them names, nor if the column's own name says which it holds.
+-- key that one of them names, nor if the column's own name says which it holds. When whole schemas are widened, the
+-- types that are yet to come count too.
 CREATE FUNCTION _snowflake.open_suspicions(
     keys _snowflake.key[], suspects _snowflake.suspect[], named _snowflake.suspicion[], reads_all boolean)
 RETURNS SETOF _snowflake.suspicion
@@ -78,8 +79,9 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET enable_nestloop = 
         SELECT min(place) AS place, schema, array_agg(key_number) FILTER (WHERE type_value IS NOT NULL) AS named_keys
         FROM s GROUP BY rel, col, schema
         HAVING (count(type_value) = 0 OR bool_or(type_value IS NOT NULL AND likelihood IS NULL)
-                OR NOT reads_all AND _snowflake.query_as_owner(
-                       rel, format('SELECT ''{}''::text[] FROM %s OFFSET 1000', rel), '{}') IS NOT NULL)
+                OR NOT reads_all AND (
+                       (SELECT NOT bool_and(k.is_named) FROM unnest(keys) k) OR _snowflake.query_as_owner(
+                           rel, format('SELECT ''{}''::text[] FROM %s OFFSET 1000', rel), '{}') IS NOT NULL))
            AND (bool_or(type_value IS NULL AND likelihood = 3) IS NOT TRUE
                 OR bool_or(type_value IS NOT NULL AND likelihood IS NOT NULL))
     )

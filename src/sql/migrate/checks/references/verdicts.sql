@@ -50,7 +50,8 @@ BEGIN
         LEFT JOIN _snowflake.value_scores(keys, suspects, raised) v USING (place, key_number)
         LEFT JOIN claim USING (place)
         WHERE CASE WHEN r.is_in_code OR v.is_proven OR (s).type_value IS NOT NULL AND r.likelihood > 1 THEN true
-                   WHEN v.matched IS NULL OR k.change = 'restore' THEN r.likelihood > 0
+                   WHEN v.matched IS NULL OR k.change = 'restore' OR k.change = 'widen' AND (s).type_col IS NOT NULL
+                        AND r.likelihood = 1 AND NOT k.is_named THEN r.likelihood > 0
                    WHEN r.likelihood > 1 OR r.likelihood = 1 AND (s).type_col IS NOT NULL THEN v.matched > 0
                    ELSE r.likelihood = 1 AND v.matched > 0 AND v.matched >= v.tried * 0.5 END
     ), ranked AS (
@@ -86,6 +87,13 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET enable_nestloop = 
         ARRAY[s.type_value]) IS NOT NULL
 $$;
 
+-- Text for people to read, such as "Post object (17)" in a log, may go on showing an old key.
+CREATE FUNCTION _snowflake.is_prose(sample text[]) RETURNS boolean
+LANGUAGE sql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT bool_and(value ~ '[[:alpha:]] [[:alpha:]]' AND value !~ '/|=>|^[[{-]') IS TRUE
+    FROM unnest(sample) value WHERE value ~ '[0-9]'
+$$;
+
 --   follow    it joins the key's family
 --   doubt     it blocks, until the user says whether it is a reference
 --   embedded  it blocks, since no migration can change the keys in it
@@ -100,8 +108,8 @@ DECLARE
     is_untyped boolean := s.type_col IS NOT NULL AND s.type_value IS NULL AND r.likelihood < 3;
 BEGIN
     IF r.is_inner THEN
-        RETURN CASE WHEN k.change = 'renumber' AND r.matched > 0 OR r.is_proven AND k.change = 'restore'
-                    THEN 'embedded' END;
+        RETURN CASE WHEN (k.change = 'renumber' AND r.matched > 0 OR k.change = 'restore' AND r.is_proven)
+                         AND NOT _snowflake.is_prose(s.sample) THEN 'embedded' END;
     ELSIF k.was_renumbered AND k.change = 'widen' OR _snowflake.has_foreign_part(s.rel)
           OR NOT r.is_in_code AND NOT _snowflake.owns(s.rel) THEN
         RETURN 'mention';

@@ -20,6 +20,24 @@ LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
     FROM _snowflake.stored_foreign_keys(shadowed) k
 $$;
 
+-- Their maps refuse every negative ID, but an integer with no parent keeps its value, -1 too. The caller commits
+-- at once, since the application's writes wait for this lock.
+CREATE FUNCTION _snowflake.update_stored_map(job _snowflake.job, k _snowflake.key) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    map regclass := to_regclass(k.map);
+    name name := (SELECT c.conname FROM pg_constraint c
+                  WHERE c.conrelid = map AND c.contype = 'c' AND cardinality(c.conkey) = 1 LIMIT 1);
+BEGIN
+    IF name IS NOT NULL AND k.change = 'renumber' AND k.kind IN ('integer', 'digits') THEN
+        PERFORM _snowflake.lock(job, ARRAY[map], 'ACCESS EXCLUSIVE');
+        PERFORM _snowflake.run_statements(job, k.map, ARRAY[format(
+            'ALTER TABLE %s DROP CONSTRAINT %I, ADD %s NOT VALID', map, name, _snowflake.map_check_sql(k))],
+            _snowflake.owner_of(map));
+    END IF;
+END
+$$;
+
 -- VALIDATE CONSTRAINT, as the table's owner, with forced row-level security out of the way.
 CREATE FUNCTION _snowflake.validate_on_all_rows(rel regclass, constraint_name name) RETURNS void
     AS 'MODULE_PATHNAME_migrate', 'snowflake_validate_unseen' LANGUAGE c STRICT;

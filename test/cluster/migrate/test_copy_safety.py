@@ -117,7 +117,7 @@ def test_filling_a_map_shows_nothing_that_row_security_hides(owner, stranger):
     add = "SELECT _snowflake.copy_add_ids('mine.x', 1::int2, %s)"
     with fails("42501"):
         conn.execute(add, ["TABLE shown"])
-    assert one(conn, add, ["SELECT * FROM mine.peek()"]) == 0
+    assert one(conn, add, ["SELECT * FROM mine.peek()"]) is None
 
 
 def test_a_work_table_cannot_be_tied_to_what_its_owner_may_drop(stranger):

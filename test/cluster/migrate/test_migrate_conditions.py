@@ -65,7 +65,7 @@ def test_it_follows_a_column_that_is_named_late(conn):
     conn.execute("ALTER TABLE entry DROP CONSTRAINT entry_kind_id_fkey")
     rows = checksum(conn, PAIRS)
     migrate(conn, "photo", also=also, activate=False)
-    migrate(conn, "kind", time_from="made")
+    migrate(conn, "kind", time_from="made", exclude=["entry.kind_id"])
     migrate(conn, "kind", also=["entry.kind_id"])
     migrate(conn, "photo", time_from="made")
     assert checksum(conn, PAIRS) == rows

@@ -13,6 +13,7 @@ FINISH = {"arguments": "'t'", "procedure": "snowflake_migrate_finish"}
 # The key that each type has for the number n.
 KEYS = {"int": "(n)", "uuid": "md5((n)::text)::uuid", "text": "('key ' || (n))"}
 ALSO = ["log.t_id", "log.many", "log.spelt -> t when kind = t"]
+CLAMPED = {"time_from": "made", "time_zone": "UTC", "bad_time": "clamp", "also": ALSO}
 every_key = pytest.mark.parametrize("type", KEYS)
 every_method = pytest.mark.parametrize("method", [migrate, migrate_online, run_phases])
 
@@ -218,17 +219,15 @@ def test_an_integer_that_would_be_a_new_id_blocks(conn):
     make(conn, "int")
     conn.execute("UPDATE t SET made = '1970-01-01' WHERE n = 1")
     add_log(conn, "int", 4096)
-    options = {"time_from": "made", "time_zone": "UTC", "bad_time": "clamp", "also": ALSO}
-    assert {row.code for row in plan(conn, "t", "blocker", worker=1, **options)} == {"old_or_new"}
-    migrate(conn, "t", worker=2, **options)
+    assert {row.code for row in plan(conn, "t", "blocker", worker=1, **CLAMPED)} == {"old_or_new"}
+    migrate(conn, "t", worker=2, **CLAMPED)
     assert_kept(conn, "int", [4096])
 
 
 def test_so_does_one_that_is_written_meanwhile(server, owner):
     make(owner, "int")
     owner.execute("UPDATE t SET made = '1970-01-01' WHERE n = 1")
-    with fails("55000", "would be the new ID"), Held(
-            server, owner, time_from="made", time_zone="UTC", bad_time="clamp", also=ALSO, worker=1):
+    with fails("55000", "would be the new ID"), Held(server, owner, worker=1, **CLAMPED):
         add_log(owner, "int", 4096)
 
 
@@ -237,7 +236,7 @@ def test_undo_gives_no_row_the_key_that_an_orphan_has(conn, renumber):
     make(conn, "int")
     add_log(conn, "int", 3)
     migrate(conn, "t", renumber=renumber, also=ALSO)
-    conn.execute("INSERT INTO t (id_old) VALUES (3)" if renumber else "INSERT INTO t DEFAULT VALUES")
+    conn.execute("INSERT INTO t " + ("(id_old) VALUES (3)" if renumber else "DEFAULT VALUES"))
     with fails("55000", "public.log.t_id", "is the key that a row of public.t would get"):
         undo(conn, "t", renumber=True)
 

@@ -226,7 +226,8 @@ def test_new_rows_of_a_key_with_no_default_get_the_next_numbers(conn, type):
 @pytest.mark.parametrize("forgotten", ["{}", "{highest_key}"])
 def test_large_old_keys_are_no_new_rows(server, owner, forgotten):
     """A record of 0.2.0 lacks the highest old key."""
-    owner.execute("CREATE TABLE t (id bigserial PRIMARY KEY); SELECT setval('t_id_seq', 1e15::int8)")
+    owner.execute("CREATE TABLE t (id bigserial PRIMARY KEY);"
+                  "SELECT setval('t_id_seq', 1e15::bigint)")
     old = insert(owner)
     migrate(owner, "t")
     with superuser(server, owner) as admin:

@@ -21,10 +21,11 @@ def test_finish_is_refused_until_verification_holds(owner):
         run_phase(owner, "finish", "t")
     run_phases(owner, "t", first="indexes", last="verify")
 
-    owner.execute("INSERT INTO audit VALUES (md5('orphan')::uuid)")
-    with fails("55000", "public.audit.t_id", "no parent"):
+    owner.execute("""CREATE TABLE other AS SELECT md5('other')::uuid AS id;
+                     ALTER TABLE other ADD PRIMARY KEY (id); INSERT INTO audit TABLE other""")
+    with fails("55000", "public.audit.t_id", "keys of public.other"):
         run_phase(owner, "finish", "t")
-    owner.execute("DELETE FROM audit WHERE t_id = md5('orphan')::uuid")
+    owner.execute("DELETE FROM audit WHERE t_id = md5('other')::uuid")
 
     trigger = one(owner, "SELECT tgname FROM pg_trigger WHERE tgrelid = 'c'::regclass "
                          "AND NOT tgisinternal")
@@ -79,7 +80,7 @@ def test_a_rule_that_needs_the_old_type_is_found_at_start(server, owner):
         CREATE RULE remember AS ON DELETE TO t DO INSERT INTO gone VALUES (OLD.id)""")
     before = schema_dump(server, owner.info.dbname)
     with fails("55000", "blocked by rule remember on table public.t\n"):
-        run_phase(owner, "start", "t")
+        run_phase(owner, "start", "t", exclude=["gone.id"])
     assert schema_dump(server, owner.info.dbname) == before
     run_phases(owner, "t", also=["gone.id"])
     assert_migrated(owner)

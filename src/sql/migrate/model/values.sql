@@ -131,6 +131,7 @@ $$;
 
 -- A remapped member's new value. A late member keeps any number that is no old key. In a column that stays
 -- text, whatever cannot be a key or a number refers to nothing, and stays.
+-- It does without IS NULL, on which ALTER TABLE ... USING fails for a table with partitions or children.
 CREATE FUNCTION _snowflake.remapped_sql(f _snowflake.member, kind text, map text, new_id_type regtype) RETURNS text
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -143,7 +144,7 @@ DECLARE
     old_value text := CASE  -- a new ID's text cannot be read as a UUID
         WHEN NOT (f.is_late AND kind = 'uuid' AND class = 'text') THEN col
         WHEN f.is_array THEN format('_snowflake.without_bigints(%s::pg_catalog.text[])', col)
-        ELSE format('CASE WHEN %s IS NULL THEN %s END', otherwise, col) END;
+        ELSE format('CASE WHEN pg_catalog.num_nulls(%s) = 1 THEN %s END', otherwise, col) END;
     old_id text := _snowflake.cast_sql(old_value, f.base_type, _snowflake.kind_type(kind), f.is_array);
     new_value text;
 BEGIN
@@ -154,7 +155,7 @@ BEGIN
     IF f.stays_text AND NOT f.is_array THEN
         RETURN format('CASE WHEN %s THEN %s::pg_catalog.text ELSE %s END',
                       CASE kind WHEN 'text' THEN format('%s::pg_catalog.text = ''''::pg_catalog.text', col)
-                      ELSE format('%s IS NULL AND NOT _snowflake.is_number(%s::pg_catalog.text)',
+                      ELSE format('pg_catalog.num_nulls(%s) = 1 AND NOT _snowflake.is_number(%s::pg_catalog.text)',
                                   _snowflake.cast_sql(col, f.base_type, _snowflake.kind_type(kind), or_null => true),
                                   col) END, col, new_value);
     END IF;

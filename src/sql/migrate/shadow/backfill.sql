@@ -225,6 +225,7 @@ BEGIN
     END IF;
     PERFORM _snowflake.claim(ARRAY[(state.key).tbl], true);
     PERFORM _snowflake.shadow_lock_to_read(state);
+    PERFORM _snowflake.update_stored_map(state.job, state.key);
     COMMIT;  -- inside a transaction block, fails before any work is done
     IF pg_catalog.textne(state.phase, 'backfill') AND _snowflake.shadow_is_overtaken(state.details) THEN
         PERFORM _snowflake.shadow_advance(state.key, state.phase, '{"cursors": {}}');  -- for a new pass

@@ -152,6 +152,7 @@ DECLARE
     plan _snowflake.copy_plan;
     reviewed record;
 BEGIN
+    PERFORM _snowflake.update_stored_map(state.job, state.key);
     COMMIT;
     WHILE pg_catalog.textne(run.stage, 'done') LOOP
         reviewed := _snowflake.shadow_review(state, run);

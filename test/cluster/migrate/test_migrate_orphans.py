@@ -109,6 +109,18 @@ def test_those_written_during_a_shadow_migration(server, owner, type):
     assert_undone(owner, type)
 
 
+@pytest.mark.parametrize("last, next", [("start", "backfill"), ("verify", "finish")])
+def test_a_map_that_an_earlier_release_made_takes_a_negative_one(owner, last, next):
+    make(owner, "int")
+    run_phases(owner, "t", last=last, renumber=True, also=ALSO)
+    (map,) = [name for name in own_tables(owner) if name.endswith("_map")]
+    owner.execute(f"ALTER TABLE {map} DROP CONSTRAINT rows_fit_between_epoch_and_now, "
+                  "ADD CONSTRAINT rows_fit_between_epoch_and_now CHECK (new_id >= 0)")
+    add_log(owner, "int", -1)
+    run_phases(owner, "t", first=next)
+    assert_kept(owner, "int", [-1])
+
+
 def test_an_abort_leaves_no_saved_values(server, owner):
     make(owner, "uuid")
     add_log(owner, "uuid", 7)

@@ -102,10 +102,22 @@ def first_insert(bench, server, conn):
     bench.target("a connection's first insert, over bigserial's", ours / theirs, at_most=1.75)
 
 
+def with_lastval(bench, conn):
+    """As a client does that has no RETURNING."""
+    def insert_and_ask(key):
+        return bench.timed(conn, f"""DO $$ BEGIN FOR i IN 1..20000 LOOP
+            INSERT INTO {key} (n) VALUES (1); PERFORM lastval(); END LOOP; END $$""")
+
+    best = bench.best({key: lambda k=key: insert_and_ask(k) for key in ["snowflake", "bigserial"]})
+    bench.figure("a one-row INSERT and lastval() in a loop, over bigserial's",
+                 best["snowflake"] / best["bigserial"])
+
+
 def run(bench):
     with bench.server() as server, server.connect() as conn:
         conn.execute(SETUP)
         first_insert(bench, server, conn)
+        with_lastval(bench, conn)
         for clients, commit, pairs in LOADS:
             server.reload({"synchronous_commit": commit})
             single_rows(bench, server, conn, clients, f"{clients} clients, sync {commit}", pairs)

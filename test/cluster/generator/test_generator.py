@@ -123,6 +123,7 @@ def test_counts_outlive_their_backend(server, db):
 
 
 def test_generating_takes_no_transaction_id_and_keeps_no_lock(db):
+    db.execute(NEXT)  # the transaction that loads the library passes its IDs to lastval() at once
     with db.transaction():
         db.execute(NEXT)
         assert one(db, "SELECT pg_current_xact_id_if_assigned()") is None

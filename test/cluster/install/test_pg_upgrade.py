@@ -36,7 +36,7 @@ def test_upgrade_with_the_clock_set_back(make_server):
         insert = "INSERT INTO item DEFAULT VALUES RETURNING id"
         assert refusal(conn, insert).sqlstate == "55S01"
         new.set_clock(0)
-        assert one(conn, insert) > highest
+        assert one(conn, insert) == one(conn, "SELECT lastval()") > highest
         assert one(conn, "SELECT count(*) FROM item") == 1001
         assert one(conn, "SELECT layout::text FROM layouts") == "sonyflake"
         conn.execute("CALL snowflake_migrate_activate('widened')")

@@ -1,7 +1,13 @@
 -- The sequences that have fed a key.
 
--- is_shared: another column takes its default from it. other_user: something else depends on
--- it, if it is not shared.
+CREATE FUNCTION _snowflake.is_view_default(default_id oid) RETURNS boolean
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT EXISTS (SELECT FROM pg_attrdef d JOIN pg_class c ON c.oid = d.adrelid
+                   WHERE d.oid = default_id AND c.relkind = 'v')
+$$;
+
+-- is_shared: another table's column takes its default from it. other_user: something other than a default
+-- depends on it, if it is not shared. Views' defaults are left to view_defaults.sql.
 CREATE FUNCTION _snowflake.key_sequences(tbl regclass, col name)
 RETURNS TABLE (seq regclass, is_identity boolean, is_owned_by_key boolean, is_shared boolean, other_user text)
 LANGUAGE plpgsql STABLE ROWS 1 SET search_path = pg_catalog, pg_temp
@@ -29,16 +35,39 @@ BEGIN
            CASE WHEN is_identity OR NOT shared.is_shared THEN (
                SELECT min(pg_describe_object(d.classid, d.objid, d.objsubid)) FROM pg_depend d
                WHERE (d.refclassid, d.refobjid, d.deptype) = ('pg_class'::regclass, fed.seq, 'n')
-                 AND (d.classid <> 'pg_attrdef'::regclass OR d.objid <> ALL (own.defaults))) END
+                 AND (d.classid <> 'pg_attrdef'::regclass
+                      OR d.objid <> ALL (own.defaults) AND NOT _snowflake.is_view_default(d.objid))) END
     FROM fed, (SELECT array_remove(array_agg(default_id), NULL) FROM key) own(defaults), LATERAL (
         SELECT EXISTS (SELECT FROM pg_depend d
                        WHERE (d.refclassid, d.refobjid, d.deptype) = ('pg_class'::regclass, fed.seq, 'n')
-                         AND d.classid = 'pg_attrdef'::regclass AND d.objid <> ALL (own.defaults))
+                         AND d.classid = 'pg_attrdef'::regclass AND d.objid <> ALL (own.defaults)
+                         AND NOT _snowflake.is_view_default(d.objid))
                OR NOT is_owned_by_key AND EXISTS (
                    SELECT FROM pg_depend d
                    WHERE (d.classid, d.objid, d.refclassid) = ('pg_class'::regclass, fed.seq, 'pg_class'::regclass))
         OFFSET 0) shared(is_shared)
     ORDER BY fed.seq;
+END
+$$;
+
+-- What a sequence would give next, were it endless. NULL if the caller cannot tell. Only the sequence's own row
+-- shows where one stands that has been restarted and not called since.
+CREATE FUNCTION _snowflake.next_value(seq regclass) RETURNS numeric
+LANGUAGE plpgsql STRICT SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    step numeric := (SELECT q.seqincrement FROM pg_sequence q WHERE q.seqrelid = seq);
+    next_key numeric;
+BEGIN
+    IF EXISTS (SELECT FROM pg_class c WHERE c.oid = seq AND (c.relpersistence <> 'p' AND pg_is_in_recovery()
+                                                             OR NOT has_schema_privilege(c.relnamespace, 'USAGE')))
+    THEN
+        RETURN NULL;
+    ELSIF has_sequence_privilege(seq, 'SELECT') THEN
+        EXECUTE format('SELECT last_value + is_called::int * $1 FROM %s', seq) INTO next_key USING step;
+    ELSIF has_sequence_privilege(seq, 'USAGE') THEN
+        next_key := pg_sequence_last_value(seq) + step;
+    END IF;
+    RETURN next_key;
 END
 $$;
 

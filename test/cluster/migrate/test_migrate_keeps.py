@@ -62,7 +62,7 @@ def test_renumbering_keeps_every_dependant(server, items):
     name = items.info.dbname
     migrate(items, "item", activate=False)
     before, rows = schema_dump(server, name), checksums(items)
-    migrate(items, "item", time_from="made")
+    migrate(items, "item", time_from="made", also=["note.item_id"])
     lost, gained = dump_changes(before, schema_dump(server, name))
     assert lost == ["id bigint NOT NULL"]
     reader = one(items, "SELECT grantee FROM information_schema.column_privileges "
@@ -92,7 +92,7 @@ def test_tablespaces_and_publications_are_kept(server, owner):
         CREATE PUBLICATION feed FOR TABLE t {lists};
         SET default_tablespace = {space}""")
     before = schema_dump(server, name)
-    assert "publication feed: logical subscribers of public.t" in findings(owner, "t", "warning")
+    assert "publication feed: subscribers must widen public.t" in findings(owner, "t", "warning")
     migrate(owner, "t", activate=False)
     assert_only_widened(before, schema_dump(server, name))
 
@@ -189,9 +189,9 @@ def test_a_subscriber_of_all_tables_that_widened_first_keeps_up(server, db):
             PUBLICATION everything WITH (create_slot = false, copy_data = false)""")
         try:
             assert "subscribers need the extension" in findings(db, "t", "warning")
-            assert "filled by a logical subscription" in findings(subscriber, "t", "warning")
+            assert "it fills public.t" in findings(subscriber, "t", "warning")
             migrate(subscriber, "t", activate=False)
-            migrate(db, "t")
+            migrate(db, "t", accept=["publication"])
             new_id = one(db, "INSERT INTO t DEFAULT VALUES RETURNING id")
             wait_until(lambda: one(subscriber, "SELECT max(id) FROM t") == new_id, "the row", 30)
             assert one(subscriber, "SELECT phase FROM snowflake_migrations") == "widened"

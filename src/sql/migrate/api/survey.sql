@@ -1,5 +1,5 @@
--- The survey: every key that the caller could migrate or has migrated. It reads the catalog, the ends
--- of each integer key's index and a few rows of each text key, so it is quick on any database.
+-- The survey: every key that the caller could migrate or has migrated. It reads the catalog, parts
+-- of each numbered key's index, and a few rows of text keys and likely references, so it is quick on any database.
 
 -- Primary keys, other columns that a sequence or the generator feeds, and keys that have a record.
 CREATE FUNCTION _snowflake.surveyed_columns(schemas name[]) RETURNS _snowflake.table_column[]
@@ -7,9 +7,10 @@ LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
     SELECT ARRAY(
         SELECT ROW(c.rel, c.col)::_snowflake.table_column FROM _snowflake.candidate_columns(schemas) c
         WHERE CASE WHEN c.is_primary OR (c.rel, c.col) IN (SELECT s.tbl, s.key FROM _snowflake.state s) THEN true
-                   WHEN c.has_source AND _snowflake.type_class(_snowflake.base_type(c.rel, c.col)) = 'integer'
+                   WHEN c.has_source
+                        AND _snowflake.type_class(_snowflake.base_type(c.rel, c.col)) IN ('integer', 'numeric')
                    THEN EXISTS (SELECT FROM _snowflake.key_sequences(c.rel, c.col))
-                       OR _snowflake.layout_of(c.rel, c.col) IS NOT NULL END
+                       OR _snowflake.origin_of(c.rel, c.col) = 'generator' END
         ORDER BY c.rel::text COLLATE "C", c.attnum)
 $$;
 
@@ -37,26 +38,27 @@ DECLARE
     in_code _snowflake.finding[];
 BEGIN
     PERFORM _snowflake.check_request(request);
-    m := _snowflake.discover(
-        _snowflake.job_for(request, _snowflake.surveyed_columns(request.schemas), row_limit => 100));
+    m := _snowflake.discover(_snowflake.follow_references(
+        _snowflake.job_for(request, _snowflake.surveyed_columns(request.schemas), row_limit => 100)));
     known := _snowflake.known_part(m);
     in_code := ARRAY(SELECT f FROM _snowflake.use_findings(
-        known, _snowflake.key_uses(known, _snowflake.trigger_routines_of(known))) f);
+        known, _snowflake.key_uses(known, _snowflake.routines_of(known))) f);
     RETURN QUERY
     WITH family AS (
         SELECT t.key_number, count(*) FILTER (WHERE NOT c.relispartition)::int AS tables,
-               sum(pg_total_relation_size(t.rel))::bigint AS bytes, min(t.room) AS room
-        FROM (SELECT f.key_number, f.rel, min(_snowflake.highest_value(f.base_type)) AS room FROM unnest(m.family) f
-              GROUP BY f.key_number, f.rel) t
+               sum(pg_total_relation_size(t.rel))::bigint AS bytes, max(t.lowest) AS lowest, min(t.highest) AS highest
+        FROM (SELECT f.key_number, f.rel, max(room.lowest) AS lowest, min(room.highest) AS highest
+              FROM unnest(m.family) f, _snowflake.column_room(f) room GROUP BY f.key_number, f.rel) t
         JOIN pg_class c ON c.oid = t.rel GROUP BY t.key_number
     ), blocked AS (
         SELECT blocked_key, count(*)::int AS total, array_agg(DISTINCT f.code) AS codes
-        FROM _snowflake.catalog_findings(m, known, in_code) f,
+        FROM (SELECT * FROM _snowflake.catalog_findings(m, known, in_code)
+              UNION ALL SELECT * FROM unnest((m.job).findings)) f,
              LATERAL (SELECT DISTINCT unnest(f.key_numbers)) keys(blocked_key)
         WHERE f.severity = 'blocker' GROUP BY blocked_key
     )
     SELECT k.tbl, k.col, format_type(a.atttypid, a.atttypmod), _snowflake.surveyed_source(k),
-           _snowflake.share_used(k, family.room),
+           _snowflake.share_used(k, family.lowest, family.highest),
            family.tables, family.bytes, coalesce(blocked.total, 0), coalesce(blocked.codes, '{}')
     FROM unnest((m.job).keys) k
     JOIN pg_attribute a ON a.attrelid = k.tbl AND a.attname = k.col

@@ -10,25 +10,22 @@ $$;
 CREATE FUNCTION _snowflake.key_warnings(job _snowflake.job) RETURNS SETOF _snowflake.finding
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     SELECT 'warning', w.code, _snowflake.name_list(array_agg(_snowflake.column_name(k.tbl, k.col) ORDER BY k.number)),
-           min(w.detail), NULL, array_agg(k.number)
+           concat(min(w.detail), ' The old keys move to a new last column, such as ' || quote_ident(
+                      min(k.keep_old_as::text) FILTER (WHERE w.code = 'restart_clients' AND k.change = 'renumber'))
+                      || ', which SELECT * and COPY will include.'), NULL, array_agg(k.number)
     FROM unnest(job.keys) k JOIN pg_attribute a ON (a.attrelid, a.attname) = (k.tbl, k.col), LATERAL (VALUES
         (1, 'old_keys_undated', CASE WHEN k.change = 'widen' AND k.kind = 'integer' AND NOT k.was_renumbered
             THEN _snowflake.epoch_caution(k.col, '<first generated ID>')
                  || ' Activation reports that ID, and snowflake_migrations keeps it as first_id.' END),
-        (2, 'old_keys_moved', CASE WHEN k.change = 'renumber'
-            THEN format('the old keys move to a new last column, such as %I, which SELECT * and COPY without a column '
-                        'list will include; old keys held outside the database must be looked up there',
-                        k.keep_old_as) END),
+        (2, 'restart_clients', CASE
+            WHEN k.change = 'renumber' OR _snowflake.type_class(_snowflake.base_of(a.atttypid)) <> 'integer'
+            THEN 'clients must be restarted: one that is running keeps the old type and keys, and may lose its writes '
+                 'without an error. Stop them before the keys change, and start them afterwards.' END),
         (3, 'no_time_source', CASE WHEN k.change = 'renumber' AND k.time_from IS NULL
             THEN 'without time_from, an old key that holds a time, such as a version 7 or 1 UUID or a ULID, '
                  'gives its own, and any other gets the time of the migration' END),
-        (4, 'text_key', CASE WHEN _snowflake.type_class(_snowflake.base_of(a.atttypid)) = 'text'
-            THEN 'it is text and becomes bigint, so applications can store no text in it afterwards' END),
-        (5, 'identity_dropped', CASE WHEN a.attidentity = 'a' AND job.activate
-            THEN 'GENERATED ALWAYS becomes a default, so an INSERT can give its own value' END),
-        (6, 'renumbering_worker', CASE WHEN k.change = 'renumber'
-            THEN format('new IDs use worker %s; shards or servers whose rows may meet must each migrate with a '
-                        'different worker, which no generator uses', k.worker) END)) w(place, code, detail)
+        (4, 'identity_dropped', CASE WHEN a.attidentity = 'a' AND job.activate
+            THEN 'GENERATED ALWAYS becomes a default, so an INSERT can give its own value' END)) w(place, code, detail)
     WHERE w.detail IS NOT NULL AND NOT k.generates AND k.change <> 'restore' GROUP BY w.place, w.code ORDER BY w.place
 $$;
 
@@ -46,33 +43,29 @@ LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
         UNION ALL
         SELECT s.worker_id, 'this server''s generator' FROM _snowflake.status() s
     )
-    SELECT 'warning', 'worker_in_use', o.names,
-           format('worker %s is also used by %s, so its new IDs may equal those of other tables%s', worker, t.users,
+    SELECT 'warning', 'renumbering_worker', o.names,
+           concat(format('new IDs use worker %s; shards or servers whose rows may meet must each migrate with a '
+                         'different worker', worker),
+                  '. It is also used by ' || t.users || ', so the IDs may equal those of other tables',
                   (SELECT '; to keep them apart, pass worker => ' || max(above.worker - 1)::text FROM taken above
-                   WHERE above.worker BETWEEN 1 AND o.worker
+                   WHERE t.users IS NOT NULL AND above.worker BETWEEN 1 AND o.worker
                      AND NOT EXISTS (SELECT FROM taken below WHERE below.worker = above.worker - 1))), NULL, o.numbers
     FROM (SELECT worker, _snowflake.name_list(array_agg(_snowflake.column_name(tbl, col) ORDER BY number)) AS names,
                  array_agg(number) AS numbers FROM ours GROUP BY worker) o
-    JOIN (SELECT worker, _snowflake.name_list(array_agg(used_by ORDER BY used_by)) AS users
-          FROM taken GROUP BY worker) t
-        USING (worker)
+    LEFT JOIN (SELECT worker, _snowflake.name_list(array_agg(used_by ORDER BY used_by)) AS users
+               FROM taken GROUP BY worker) t USING (worker)
 $$;
 
 CREATE FUNCTION _snowflake.sequence_warnings(job _snowflake.job) RETURNS SETOF _snowflake.finding
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
-    SELECT 'warning', w.code, 'sequence ' || _snowflake.name_list(array_agg(DISTINCT s.seq::text)), w.detail, NULL,
-           array_agg(DISTINCT k.number)
-    FROM unnest(job.keys) k, _snowflake.key_sequences(k.tbl, k.col) s, LATERAL (VALUES
-        ('sequence_shared', CASE WHEN s.is_shared
-            THEN 'another column shares it, so it stays and still gives small numbers' END),
-        ('sequence_dropped', CASE WHEN NOT s.is_shared AND (s.is_identity OR k.change = 'widen')
-            THEN 'it is dropped' || CASE WHEN job.activate THEN '' ELSE ' at activation' END
-                 || ', so an application that calls nextval(), currval() or lastval() for the key will fail; use '
-                    'INSERT ... RETURNING, snowflake_nextval() or snowflake_lastval()' END),
-        ('sequence_kept', CASE WHEN NOT s.is_shared AND NOT s.is_identity AND k.change = 'renumber'
-            THEN 'it goes on to number the column of old keys, so currval() and lastval() will not give a row''s ID; '
-                 'use INSERT ... RETURNING or snowflake_lastval()' END)) w(code, detail)
-    WHERE w.detail IS NOT NULL AND NOT k.generates AND k.change <> 'restore' GROUP BY w.code, w.detail ORDER BY w.code
+    SELECT 'warning', 'sequence_dropped', 'sequence ' || _snowflake.name_list(array_agg(DISTINCT s.seq::text)),
+           fate || '; a client that calls nextval() or currval() on it for the key must use INSERT ... RETURNING, '
+                   'lastval() or snowflake_nextval()', NULL, array_agg(DISTINCT k.number)
+    FROM unnest(job.keys) k, _snowflake.key_sequences(k.tbl, k.col) s, LATERAL (
+        SELECT CASE WHEN s.is_shared THEN 'another column shares it, so it stays and still gives small numbers'
+                    WHEN k.change = 'renumber' AND NOT s.is_identity THEN 'it goes on to number the column of old keys'
+                    WHEN job.activate THEN 'it is dropped' ELSE 'it is dropped at activation' END) f(fate)
+    WHERE NOT k.generates AND k.change <> 'restore' GROUP BY fate ORDER BY fate
 $$;
 
 -- What a migration cannot keep as it is.

@@ -8,6 +8,7 @@ from migration_helpers import (column_type, fails, findings, migrate, new_role, 
 
 SERIAL = "CREATE TABLE t (id serial PRIMARY KEY, name text, made timestamp);"
 UUID = "CREATE TABLE t (id uuid PRIMARY KEY, name text, made timestamp);"
+TEXT = "CREATE TABLE t (id text PRIMARY KEY); CREATE MATERIALIZED VIEW m AS TABLE t;"
 NARROW = "CREATE FUNCTION narrow(int) RETURNS int IMMUTABLE RETURN $1;"
 
 # The schema, the options, and what the blocker says.
@@ -55,20 +56,33 @@ BLOCKED = {
     "narrow call": (SERIAL + NARROW + "CREATE VIEW a AS SELECT id, name, made FROM t GROUP BY id;"
                     "CREATE VIEW b AS SELECT narrow(id) FROM a", {},
                     "view public.b: it does not work"),
+    "narrow rule": (SERIAL + NARROW + "CREATE RULE r AS ON DELETE TO t DO SELECT narrow(old.id)",
+                    {}, "rule r on table public.t: it does not work"),
     "narrow index": (SERIAL + NARROW + "CREATE INDEX i ON t (narrow(id))", {},
                      "index public.i: it does"),
     "UUID policy": (UUID + "CREATE POLICY mine ON t USING (id = current_setting('a.b')::uuid)", {},
                     "policy mine on table public.t: it does not work"),
+    "narrow variable": (SERIAL + "CREATE FUNCTION f() RETURNS void LANGUAGE plpgsql AS "
+                        "'DECLARE x integer; BEGIN SELECT id INTO x FROM t; END'", {},
+                        "function public.f()"),
+    "named sequence": (SERIAL + "CREATE FUNCTION f() RETURNS bigint LANGUAGE sql AS "
+                       "$$ SELECT currval('t_id_seq') $$", {}, "sequence public.t_id_seq"),
     "UUID function": (UUID + "CREATE FUNCTION f(wanted uuid) RETURNS text "
                       "BEGIN ATOMIC SELECT name FROM t WHERE id = wanted; END", {},
                       "function public.f"),
+    "stored view's index": (TEXT + "CREATE INDEX i ON m (id text_pattern_ops)", {},
+                            "index public.i: it indexes column id"),
+    "stored view's storage": (TEXT + "ALTER MATERIALIZED VIEW m ALTER id SET STORAGE EXTERNAL", {},
+                              "m.id: it has a storage"),
+    "old keys in partitions": ("CREATE TABLE t (id uuid, k int) PARTITION BY LIST ((k % 2))",
+                               {"key": "id"}, "old keys could not be kept unique"),
     "UUID default": (UUID + "CREATE TABLE c (x uuid DEFAULT gen_random_uuid() REFERENCES t)", {},
                      "c.x: its default"),
     "no zone": (UUID, {"time_from": "made"}, "t.made: it has no time zone"),
     "name taken": (UUID, {"keep_old_as": "name"}, "t.name: the column for the old keys"),
     "also of another kind": (UUID + "CREATE TABLE c (x int)", {"also": ["c.x"]}, "c.x: its type"),
     "also orphan": (UUID + "CREATE TABLE c AS SELECT 'junk' AS x", {"also": ["c.x"]},
-                    "no parent in public.t, and so no new ID, in 1 row (such as junk)"),
+                    "and so has no parent, in 1 row (such as junk)"),
     "hidden orphan": (UUID + "CREATE TABLE c AS SELECT gen_random_uuid() AS x;"
                       "ALTER TABLE c ADD FOREIGN KEY (x) REFERENCES t NOT VALID,"
                       "ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY", {},
@@ -78,17 +92,12 @@ BLOCKED = {
 }
 
 WARNED = {
-    "reference": (SERIAL + "CREATE TABLE c (t_id int)", "public.c.t_id: likely a reference"),
-    "array": (SERIAL + "CREATE TABLE c (t_ids int[])", "public.c.t_ids: this array"),
-    "polymorphic": (UUID + "CREATE TABLE c (target_id uuid, target_type text)",
-                    "public.c.target_id: it looks polymorphic"),
-    "variable": (SERIAL + "CREATE FUNCTION f() RETURNS void LANGUAGE plpgsql AS "
-                 "'DECLARE x integer; BEGIN SELECT id INTO x FROM t; END'", "function public.f()"),
-    "named sequence": (SERIAL + "CREATE FUNCTION f() RETURNS bigint LANGUAGE sql AS "
-                       "$$ SELECT currval('t_id_seq') $$", "it names sequence public.t_id_seq"),
+    "reference": (SERIAL + "CREATE TABLE c (t_id int)", "public.c.t_id"),
+    "array": (SERIAL + "CREATE TABLE c (t_ids int[])", "public.c.t_ids"),
+    "new keys": (UUID, "start them afterwards. The old keys move to a new last column, such as"),
+    "new type": ("CREATE TABLE t (id numeric PRIMARY KEY)", "clients must be restarted"),
     "shards": (UUID,
                "shards or servers whose rows may meet must each migrate with a different worker"),
-    "cast": (UUID + "CREATE POLICY mine ON t USING (id::text = current_user)", "policy mine"),
     "stale contents": (UUID + "CREATE MATERIALIZED VIEW m AS TABLE t", "as by REFRESH"),
 }
 
@@ -153,10 +162,23 @@ def test_sound_schemas_raise_no_false_alarm(conn):
     migrate(conn, "t")
 
 
+@pytest.mark.parametrize("user", [
+    "CREATE VIEW v AS SELECT cardinality('{}'::t[])", "CREATE TEMPORARY VIEW v AS TABLE t",
+    "CREATE FUNCTION f() RETURNS jsonb RETURN to_jsonb(NULL::t)",
+    "CREATE FUNCTION f(x t DEFAULT NULL) RETURNS int LANGUAGE sql AS 'SELECT 1'",
+    "CREATE TABLE o (j jsonb CHECK ((jsonb_populate_record(NULL::t, j)).name <> ''))"])
+def test_a_clean_plan_is_carried_out(conn, user):
+    conn.execute(SERIAL + user)
+    assert findings(conn, "t", "blocker") == ""
+    migrate(conn, "t")
+
+
 def test_what_only_the_migration_can_find_is_named_and_rolled_back(conn):
-    conn.execute(SERIAL + NARROW + "CREATE RULE r AS ON DELETE TO t DO ALSO SELECT narrow(old.id)")
-    with fails("55000", "rule r on table public.t", "narrow(bigint)"), conn.transaction():
-        migrate(conn, "t")
+    conn.execute(SERIAL + """INSERT INTO t DEFAULT VALUES;
+        CREATE MATERIALIZED VIEW m AS SELECT id, 1 / (count(*) OVER () - 2) FROM t;
+        INSERT INTO t DEFAULT VALUES""")
+    with fails("55000", "materialized view public.m", "division by zero"), conn.transaction():
+        migrate(conn, "t", renumber=True)
     assert column_type(conn, "t", "id") == "integer"
     assert one(conn, "SELECT count(*) FROM snowflake_migrations") == 0
 
@@ -193,3 +215,12 @@ def test_bad_options(conn, table, options):
     for attempt in (plan, migrate):
         with fails("22023"), conn.transaction():
             attempt(conn, table, **options)
+
+
+@pytest.mark.parametrize("labelled, column", [("v", 0), ("t", 1)])
+def test_a_label_needs_its_provider(db, labelled, column):
+    db.execute(UUID + "CREATE VIEW v AS TABLE t")
+    db.execute("INSERT INTO pg_seclabel VALUES (%s::regclass, 'pg_class'::regclass, %s, "
+               "'gone', 'secret')",
+               [labelled, column])
+    assert "provider gone is not loaded" in findings(db, "t", "blocker")

@@ -1,4 +1,4 @@
--- What stops the columns of a family from changing. None of it needs a lock on the user's relations.
+-- What stops the columns of a family from changing. None of it reads the user's rows.
 
 -- Why ALTER TABLE cannot change a member, or would lose something by it.
 CREATE FUNCTION _snowflake.member_faults(f _snowflake.member, kind text, change text)
@@ -98,13 +98,12 @@ $$;
 -- key. Those by range or hash are taken to be alike. Undo leaves aside the columns that were named, and
 -- so checked when they were remapped.
 --
--- A sibling's values must all have a parent, which settles it unless they are small numbers. Children do not
--- inherit foreign keys, so that is commonly why one lacks it, and only a warning.
+-- A parent that has never held a row needs no foreign key: that is how inheritance partitions a table.
 CREATE FUNCTION _snowflake.partial_reference_findings(m _snowflake.migration) RETURNS SETOF _snowflake.finding
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     WITH whole AS MATERIALIZED (
         SELECT f.rel, f.col, k.number, k.tbl, k.ordinality::int AS place, named.*,
-               k.change = 'renumber' AND k.kind IN ('integer', 'digits') AS may_coincide,
+               k.change = 'renumber' AS renumbers,
                CASE k.change WHEN 'restore' THEN ' in "also" of snowflake_migrate()' END AS in_call
         FROM unnest(m.family) f JOIN unnest((m.job).keys) WITH ORDINALITY k ON k.number = f.key_number, LATERAL (
             SELECT bool_or(r.rel = f.rel), min(r.rel::text) FROM unnest(k.also) r
@@ -112,14 +111,16 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
         WHERE f.is_root AND NOT f.is_key AND f.when_col IS NULL
           AND (k.change = 'renumber' OR f.is_late OR k.change = 'restore' AND named.is_named IS NOT TRUE)
           AND (named.is_named OR (SELECT c.relhassubclass FROM pg_class c WHERE c.oid = f.rel))
+    ), proven AS MATERIALIZED (
+        SELECT * FROM _snowflake.reach(
+            ARRAY(SELECT ROW(k.tbl, k.col)::_snowflake.table_column FROM unnest((m.job).keys) k), '{referrer,child}')
     ), unproven AS MATERIALIZED (
         SELECT w.*, _snowflake.type_column(w.rel, w.col) AS type_col FROM whole w
         WHERE EXISTS (
-            SELECT FROM _snowflake.table_tree(w.rel) t
-            WHERE (SELECT c.relkind <> 'p' FROM pg_class c WHERE c.oid = t) AND (w.place, t, w.col) NOT IN (
-                SELECT * FROM _snowflake.reach(
-                    ARRAY(SELECT ROW(k.tbl, k.col)::_snowflake.table_column FROM unnest((m.job).keys) k),
-                    '{referrer,child}')))
+            SELECT FROM _snowflake.table_tree(w.rel) t JOIN pg_class c ON c.oid = t
+            WHERE CASE WHEN c.relkind = 'p' OR (w.place, t, w.col) IN (SELECT * FROM proven) THEN false
+                       WHEN EXISTS (SELECT FROM pg_inherits i WHERE i.inhparent = t) THEN pg_relation_size(t) > 0
+                       ELSE true END)
     )
     SELECT 'blocker', 'polymorphic_reference', _snowflake.column_name(rel, col),
            format('it looks polymorphic, so rows of other types would change too. Name it%4$s as %1$s -> %2$s when '
@@ -128,15 +129,21 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
            format('SELECT %1$I, count(*) FROM %2$s GROUP BY 1', type_col, rel), ARRAY[number]
     FROM unproven WHERE type_col IS NOT NULL
     UNION ALL
-    SELECT CASE WHEN part IS NULL AND p.partrelid IS NULL THEN 'warning' ELSE 'blocker' END, 'inherited_reference',
-           _snowflake.column_name(rel, col),
-           format('only %s, but the column changes in all of %s. Name %s%s, with "when" if only some '
-                  'rows refer to %s; or detach the child first',
-                  coalesce(part || ' is named', 'some of its tables have the foreign key'), rel,
-                  _snowflake.column_name(rel, col), coalesce(in_call, ' in "also"'), tbl),
-           NULL, ARRAY[number]
-    FROM unproven LEFT JOIN pg_partitioned_table p ON p.partrelid = rel
-    WHERE type_col IS NULL AND coalesce(NOT is_named, may_coincide) AND coalesce(p.partstrat, 'l') = 'l'
+    SELECT 'blocker', 'inherited_reference', _snowflake.column_name(rel, col),
+           format('only %s, but the column changes in all of %s. If all of its rows refer to %s, pass also => '
+                  'ARRAY[%L]%s; add "when" if a column says which do. Otherwise detach the tables that refer to it, '
+                  'migrate with exclude => ARRAY[%L], make that column bigint, and attach them again',
+                  coalesce(part || ' is named', 'some of its tables have the foreign key'), rel, tbl,
+                  format('%s -> %s', _snowflake.column_name(rel, col), tbl),
+                  CASE WHEN in_call IS NOT NULL THEN ' to snowflake_migrate()' END, _snowflake.column_name(rel, col)),
+           (SELECT string_agg(format(CASE WHEN p.partrelid IS NULL THEN 'ALTER TABLE %1$s NO INHERIT %2$s'
+                                          ELSE 'ALTER TABLE %2$s DETACH PARTITION %1$s' END,
+                                     t, i.inhparent::regclass), E';\n' ORDER BY t::text)
+            FROM _snowflake.table_tree(u.rel) t JOIN pg_inherits i ON i.inhrelid = t
+            WHERE (t::text = part OR (place, t, u.col) IN (SELECT * FROM proven))
+              AND (place, i.inhparent::regclass, u.col) NOT IN (SELECT * FROM proven)), ARRAY[number]
+    FROM unproven u LEFT JOIN pg_partitioned_table p ON p.partrelid = rel
+    WHERE type_col IS NULL AND coalesce(NOT is_named, renumbers) AND coalesce(p.partstrat, 'l') = 'l'
 $$;
 
 CREATE FUNCTION _snowflake.remapping_blockers(m _snowflake.migration) RETURNS SETOF _snowflake.finding
@@ -146,23 +153,21 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     FROM unnest(m.changes) c JOIN pg_attribute a ON a.attrelid = c.rel AND a.attname = c.keep_old_as
     WHERE a.attinhcount = 0
     UNION ALL
+    SELECT 'blocker', fault.code, c.rel::text, fault.detail, NULL, c.key_numbers
+    FROM unnest(m.changes) c, LATERAL (VALUES
+        ('partition_key', (SELECT 'it is partitioned by an expression, so its old keys could not be kept unique; widen '
+                                  'the key, or copy the rows into a table that is partitioned by columns'
+                           FROM pg_partitioned_table p WHERE p.partrelid = c.rel AND p.partexprs IS NOT NULL)),
+        ('old_column_exists', (SELECT 'it has had 1600 columns, and so can get none for the old keys; copy the rows '
+                                      'into a table with fewer'
+                               FROM pg_class t WHERE t.oid = c.rel AND t.relnatts >= 1600))) fault(code, detail)
+    WHERE c.keep_old_as IS NOT NULL AND fault.detail IS NOT NULL
+    UNION ALL
     SELECT DISTINCT 'blocker', 'old_column_in_use', _snowflake.column_name(f.rel, f.col),
            'it has the old keys, which would be overwritten, since it is in "also" or a column there has a foreign '
            'key to it; drop that foreign key, or leave the entry out', NULL, ARRAY[k.number]
     FROM unnest(m.family) f JOIN unnest((m.job).keys) k ON k.number = f.key_number
     WHERE k.was_renumbered AND (f.rel, f.col) = (k.tbl, k.keep_old_as)
-    UNION ALL
-    SELECT 'blocker', 'reference_default', _snowflake.column_name(f.rel, f.col),
-           format('its default, %s, gives old keys; drop it first', coalesce(expression, 'an identity')),
-           format('ALTER TABLE %s ALTER COLUMN %I DROP %s', f.rel, f.col,
-                  CASE WHEN a.attidentity = '' THEN 'DEFAULT' ELSE 'IDENTITY' END), array_agg(DISTINCT f.key_number)
-    FROM unnest(m.family) f JOIN pg_attribute a ON (a.attrelid, a.attnum) = (f.rel, f.attnum)
-    LEFT JOIN pg_attrdef d ON (d.adrelid, d.adnum) = (a.attrelid, a.attnum),
-    _snowflake.column_default(f.rel, f.col) expression
-    WHERE f.remaps AND NOT f.is_key AND NOT f.stays_text
-      AND (f.when_value IS NULL OR NOT _snowflake.is_assignable(f.base_type, _snowflake.element_type(f.new_type_id)))
-      AND (expression IS NOT NULL AND _snowflake.is_empty_array(d.adbin) IS NOT TRUE OR a.attidentity <> '')
-    GROUP BY f.rel, f.col, expression, a.attidentity
     UNION ALL
     SELECT 'blocker', 'schema_privilege', 'schema ' || c.relnamespace::regnamespace::text,
            'renumbering needs the CREATE privilege on it',

@@ -43,7 +43,8 @@ BEGIN
     WHERE c.oid = d.rel;
 
     d.drop_sql := 'DROP ' || target;
-    d.create_sql := ARRAY[format(E'CREATE %s%s AS\n%s%s', target, v.clauses, rtrim(pg_get_viewdef(d.rel), ';'),
+    d.create_sql := ARRAY[format(E'CREATE %s%s%s AS\n%s%s', CASE v.relpersistence WHEN 't' THEN 'TEMPORARY ' END,
+                                 target, v.clauses, rtrim(pg_get_viewdef(d.rel), ';'),
                                  CASE WHEN v.is_stored THEN ' WITH NO DATA' END)];
     d.settings_sql := ARRAY[
             format('ALTER %s OWNER TO %s', target, d.owner::regrole),

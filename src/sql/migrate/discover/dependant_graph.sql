@@ -46,6 +46,16 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
               WHEN 'pg_constraint'::regclass THEN (SELECT k.contype = 'n' FROM pg_constraint k WHERE k.oid = d.objid)
               ELSE false END
         UNION
+        -- PostgreSQL may alter no column of a table while an expression has a value of its row type, like NULL::t.
+        SELECT d.classid, d.objid, d.objsubid, 0::oid, 0::oid, unnest(m.key_numbers)
+        FROM unnest(changes) m JOIN pg_class c ON c.oid = m.rel JOIN pg_type t ON t.oid = c.reltype
+        CROSS JOIN unnest(ARRAY[t.oid, t.typarray]) row_type
+        JOIN pg_depend d ON (d.refclassid, d.refobjid, d.deptype) = ('pg_type'::regclass, row_type, 'n')
+        WHERE d.classid = ANY ('{pg_rewrite,pg_policy,pg_constraint,pg_attrdef,pg_trigger}'::regclass[])
+           OR d.classid = 'pg_proc'::regclass AND (
+                  SELECT concat(p.prosqlbody, p.proargdefaults) ~ format(':(consttype|row_typeid) %s ', row_type)
+                  FROM pg_proc p WHERE p.oid = d.objid)
+        UNION
         SELECT next.*, walk.classid, walk.objid, NULL::int
         FROM walk, LATERAL (
             SELECT d.classid, d.objid, d.objsubid FROM pg_depend d

@@ -74,17 +74,28 @@ DECLARE
     objects _snowflake.dependant[] := _snowflake.dependant_objects(changes);
     relations oid[] := ARRAY(SELECT DISTINCT o.rel FROM unnest(objects) o);
     remapped_keys int[] := ARRAY(SELECT DISTINCT unnest(c.key_numbers) FROM unnest(changes) c WHERE c.remaps);
+    new_defaults jsonb;  -- by view
+    replaced oid[];
     d _snowflake.dependant;
     captured _snowflake.dependant[] := '{}'::_snowflake.dependant[];
 BEGIN
     PERFORM set_config('lock_timeout', job.lock_timeout, true);
+    WITH following AS (SELECT * FROM _snowflake.following_defaults(job))
+    SELECT (SELECT jsonb_object_agg(view::oid, statements)
+            FROM (SELECT view, array_agg(set_sql ORDER BY set_sql) FROM following GROUP BY view) v(view, statements)),
+           ARRAY(SELECT default_id FROM following)
+    INTO new_defaults, replaced;
     FOREACH d IN ARRAY objects LOOP
+        CONTINUE WHEN d.kind = 'default' AND d.objid = ANY (replaced);
         d := _snowflake.capture(d);
         IF _snowflake.is_left_to_rewrite(d) THEN
             d.drop_sql := NULL;
             d.create_sql := NULL;
             d.constrain_sql := NULL;
             d.attach_sql := NULL;
+        END IF;
+        IF d.kind = 'view' THEN
+            d.settings_sql := d.settings_sql || ARRAY(SELECT jsonb_array_elements_text(new_defaults->d.rel::oid::text));
         END IF;
         IF d.contents IS NOT NULL AND _snowflake.can_keep_contents(d, remapped_keys, relations) THEN
             d.contents := 'keep';

@@ -197,7 +197,8 @@ SNOWFLAKE_FUNCTION(snowflake_look_up_each) {
 SNOWFLAKE_FUNCTION(snowflake_keep_map) {
     const Oid id = PG_GETARG_OID(0);
     snowflake::require_owner(id);
-    if (kept_cache(id) != nullptr && !PG_GETARG_BOOL(1)) PG_RETURN_VOID();
+    const bool has_changed = PG_NARGS() > 1 && PG_GETARG_BOOL(1);  // 0.2.0 has one argument
+    if (kept_cache(id) != nullptr && !has_changed) PG_RETURN_VOID();
     Relation table = table_open(id, AccessShareLock);
     const char kind = table->rd_rel->relkind;
     if ((kind != RELKIND_MATVIEW && kind != RELKIND_RELATION) || table->rd_rel->relrowsecurity ||

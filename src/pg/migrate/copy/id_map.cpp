@@ -28,8 +28,8 @@ SNOWFLAKE_FUNCTION(snowflake_copy_create_map) {
 }
 
 // Adds the rows of a query, with the fourth argument as its $1, which runs under the calling
-// statement's snapshot. It reads the table of the fifth, or if that is 0 the key's. Returns the
-// start of the first page that got a row, or NULL if none did.
+// statement's snapshot. It reads the table of the fifth, or the key's if that is 0 or absent, as in
+// a catalog of 0.2.0. Returns the first page that got a row, or NULL if none did.
 SNOWFLAKE_FUNCTION(snowflake_copy_add_ids) {
     PreventCommandIfReadOnly("filling a map");
     Relation map =
@@ -37,7 +37,7 @@ SNOWFLAKE_FUNCTION(snowflake_copy_add_ids) {
     const char* query = text_to_cstring(PG_GETARG_TEXT_PP(2));
     PushCopiedSnapshot(GetActiveSnapshot());
     see_own_writes();
-    const Oid source = OidIsValid(PG_GETARG_OID(4)) ? PG_GETARG_OID(4) : PG_GETARG_OID(0);
+    const Oid source = PG_GETARG_OID(PG_NARGS() > 4 && OidIsValid(PG_GETARG_OID(4)) ? 4 : 0);
     BlockNumber first_page = InvalidBlockNumber;
     guarded(list_make1_oid(map->rd_rel->relowner), [&] {
         RowWriter* writer = RowWriter::open(map);
@@ -48,7 +48,5 @@ SNOWFLAKE_FUNCTION(snowflake_copy_add_ids) {
     PopActiveSnapshot();
     table_close(map, NoLock);
     if (first_page == InvalidBlockNumber) PG_RETURN_NULL();
-    auto* start = static_cast<ItemPointer>(palloc(sizeof(ItemPointerData)));
-    ItemPointerSet(start, first_page, FirstOffsetNumber);
-    PG_RETURN_POINTER(start);
+    PG_RETURN_INT64(first_page);
 }

@@ -20,15 +20,15 @@ CREATE FUNCTION _snowflake.copy_extend_map(s _snowflake.key_source, is_whole boo
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     earlier_id bigint := _snowflake.nextval(s.layout);
-    first_added tid;
+    first_page bigint;
 BEGIN
     SELECT _snowflake.copy_add_ids(
                s.key_table, s.key_attnum, CASE WHEN is_whole OR c.is_stale THEN s.whole_query ELSE s.logged_query END,
                coalesce(c.log_start, '(0,0)'), s.rel)
-    INTO first_added FROM _snowflake.copy_status(s.rel) c;
-    IF first_added IS NOT NULL AND s.layout IS NOT NULL THEN
+    INTO first_page FROM _snowflake.copy_status(s.rel) c;
+    IF first_page IS NOT NULL AND s.layout IS NOT NULL THEN
         PERFORM _snowflake.save_orphans(s.key_table, s.key_column, s.map, format(
-            'm.ctid >= %L AND %s', first_added, _snowflake.changed_since_sql(earlier_id)));
+            'm.ctid >= ''(%s,0)'' AND %s', first_page, _snowflake.changed_since_sql(earlier_id)));
     END IF;
 END
 $$;

@@ -55,7 +55,7 @@ CREATE FUNCTION _snowflake.copy_create_map(tbl regclass, attnum smallint, old_ty
 
 CREATE FUNCTION _snowflake.copy_add_ids(
     tbl regclass, attnum smallint, query text, log_start tid DEFAULT '(0,0)', source regclass DEFAULT 0)
-RETURNS tid AS 'MODULE_PATHNAME_migrate', 'snowflake_copy_add_ids' LANGUAGE c STRICT;
+RETURNS bigint AS 'MODULE_PATHNAME_migrate', 'snowflake_copy_add_ids' LANGUAGE c STRICT;
 
 CREATE FUNCTION _snowflake.keep_map(map regclass, has_changed boolean DEFAULT false) RETURNS void
     AS 'MODULE_PATHNAME_migrate', 'snowflake_keep_map' LANGUAGE c STRICT;

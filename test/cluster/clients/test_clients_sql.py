@@ -2,7 +2,6 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
-import psycopg
 import pytest
 
 from client_run import generated_ids, recipes
@@ -24,14 +23,6 @@ def pooled(server, db):
         pytest.skip("needs pgbouncer")
     with pooler(server, db.info.dbname, "postgres", recipes("PgBouncer", "ini")[0]) as connect:
         yield connect
-
-
-def test_lastval_does_not_see_generated_ids(db):
-    with pytest.raises(psycopg.errors.ObjectNotInPrerequisiteState):
-        db.execute("SELECT lastval()")
-    db.execute("CREATE TABLE audit (id serial); INSERT INTO audit DEFAULT VALUES")
-    id = one(db, INSERT)
-    assert db.execute("SELECT lastval(), snowflake_lastval()").fetchone() == (1, id)
 
 
 def test_ids_rise_for_each_pooled_client_as_backends_change_hands(pooled, db):

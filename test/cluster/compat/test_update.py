@@ -265,7 +265,8 @@ def test_users_views_and_functions_stay_and_restore(server, db):
     db.execute(USERS_OBJECTS)
     before = dump()
     db.execute(UPDATE)
-    assert sorted(dump()) == sorted(before)
+    # The plan has gained a column, which the view does not select.
+    assert sorted(line.replace("sql, code)", "sql)") for line in dump()) == sorted(before)
     assert one(db, "SELECT ready FROM health") and one(db, "TABLE leases") == "7"
     assert one(db, "TABLE extended") > 0 and one(db, "SELECT extend()") > 0
     server.psql("\n".join(before), server.create_database(extension=False))

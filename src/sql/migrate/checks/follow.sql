@@ -37,7 +37,7 @@ DECLARE
         SELECT array_agg(ROW((r.suspect).rel, (r.suspect).col)::_snowflake.table_column) FROM unnest(likely) r
         WHERE r.is_in_code AND NOT r.is_proven AND (r.key).change = 'renumber' AND (r.suspect).type_value IS NULL));
     r _snowflake.likely_reference;
-    judged _snowflake.likely_reference[] := '{}';
+    judged _snowflake.likely_reference[] := '{}'::_snowflake.likely_reference[];
 BEGIN
     FOREACH r IN ARRAY likely LOOP
         IF ROW((r.suspect).rel, (r.suspect).col)::_snowflake.table_column = ANY (shared) THEN
@@ -77,7 +77,7 @@ DECLARE
     remapped text[] := ARRAY(SELECT _snowflake.suspect_name(x) FROM unnest(judged) x
                              WHERE x.verdict = 'follow' AND (x.key).change <> 'widen');
     r _snowflake.likely_reference;
-    standing _snowflake.likely_reference[] := '{}';
+    standing _snowflake.likely_reference[] := '{}'::_snowflake.likely_reference[];
 BEGIN
     FOREACH r IN ARRAY judged LOOP
         CONTINUE WHEN _snowflake.is_excluded(r, exclude)
@@ -131,7 +131,7 @@ DECLARE
     seen text[];
     judged _snowflake.likely_reference[];
     standing _snowflake.likely_reference[];
-    following _snowflake.likely_reference[] := '{}';
+    following _snowflake.likely_reference[] := '{}'::_snowflake.likely_reference[];
 BEGIN
     IF cardinality(job.keys) = 0 THEN
         RETURN job;

@@ -14,9 +14,9 @@ SET plan_cache_mode = force_generic_plan AS $$
 BEGIN
     RETURN (
         WITH RECURSIVE called(name) AS (
-            SELECT _snowflake.called_names(expression)
+            SELECT _snowflake.called_names(expression) COLLATE "C"
             UNION
-            SELECT next FROM called, LATERAL (
+            SELECT next COLLATE "C" FROM called, LATERAL (
                 SELECT _snowflake.called_names(CASE WHEN l.lanname = 'c' AND p.provolatile = 'v' THEN 'random()'
                                                     ELSE coalesce(pg_get_function_sqlbody(p.oid), p.prosrc) END)
                 FROM pg_proc p JOIN pg_language l ON l.oid = p.prolang

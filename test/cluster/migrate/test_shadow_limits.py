@@ -114,7 +114,7 @@ def test_text_that_holds_uuids_and_an_empty_text_key(owner):
 def test_a_late_reference_is_widened_unless_it_holds_old_keys(owner):
     owner.execute("CREATE TABLE t (id serial PRIMARY KEY, at timestamptz DEFAULT now());"
                   "INSERT INTO t DEFAULT VALUES; CREATE TABLE late AS SELECT id AS t_id FROM t")
-    migrate(owner, "t", time_from="at")
+    migrate(owner, "t", time_from="at", exclude=["late.t_id"])
     with fails("55000", "shadow_late_reference", "id_old", "snowflake_migrate()"):
         run_phase(owner, "start", "t", also=["late.t_id"])
     owner.execute("UPDATE late SET t_id = NULL")

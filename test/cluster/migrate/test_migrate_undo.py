@@ -345,3 +345,29 @@ def test_a_key_that_is_unique_only_within_a_period_is_not_renumbered(conn, uniqu
     migrate(conn, "t", key="id", renumber=not is_refused)
     undo(conn, "t")
     assert insert(conn) == 2
+
+
+def test_it_leaves_the_references_of_another_key_that_has_the_same_ids(conn):
+    conn.execute(POLYMORPHIC.format("serial", "int"))
+    add_remarks(conn, 1)
+    conn.execute("CREATE TABLE log AS SELECT id AS about FROM video")
+    migrate_all(conn, also=[*REMARKS, "log.about -> video"], renumber=True)
+    assert one(conn, 'SELECT count(*) FROM video JOIN "Media"."Photo" USING (id)') == 1
+    assert "log.about" not in undo(conn, '"Media"."Photo"')
+    assert one(conn, JOINED) == 2
+    assert one(conn, "SELECT count(*) FROM log JOIN video ON id = about") == 1
+
+
+def test_ids_that_two_keys_have_prove_nothing_of_a_newer_column(conn):
+    conn.execute(POLYMORPHIC.format("serial", "int"))
+    add_remarks(conn, 1)
+    migrate_all(conn, also=REMARKS, renumber=True)
+    conn.execute("""CREATE TABLE clip AS SELECT id AS video_id, id AS photo_id FROM video;
+                    CREATE TABLE log AS SELECT id AS about FROM video""")
+    with fails("55000", "public.log.about"), conn.transaction():
+        undo(conn, '"Media"."Photo"')
+    with conn.transaction(force_rollback=True):
+        undo_all(conn, exclude=["log.about"])
+        assert conn.execute("TABLE clip").fetchall() == [(1, 1)]
+    undo(conn, '"Media"."Photo"', exclude=["log.about"])
+    assert one(conn, "SELECT photo_id FROM clip JOIN video ON id = video_id") == 1

@@ -39,7 +39,7 @@ DECLARE
     suffix int := 0;
 BEGIN
     IF saved IS NULL THEN
-        RETURN '[]';
+        RETURN '[]'::jsonb;
     END IF;
     stem := (SELECT '_snowflake_orphans_' || c.relname FROM pg_class c WHERE c.oid = k.tbl);
     free_name := stem;

@@ -4,6 +4,7 @@ import pytest
 
 from harness import one
 from migration_helpers import call, column_type, fails, migrate, plan, undo
+from shadow_helpers import run_phases
 
 SERIAL = ("serial", "nextval('t_id_seq')")
 UUID = ("uuid DEFAULT gen_random_uuid()", "gen_random_uuid()")
@@ -129,3 +130,16 @@ def test_one_childs_foreign_key_does_not_renumber_its_sibling(conn, key, plain):
     migrate(conn, "t", renumber=True, exclude=["public.c.x"])
     assert one(conn, "SELECT count(*) FROM ours JOIN t ON x = id") == 1
     assert column_type(conn, "theirs", "x") != "bigint"
+
+
+@pytest.mark.parametrize("method", ["copy", "shadow"])
+@pytest.mark.parametrize("key", KEYS)
+def test_a_views_default_follows_online(owner, key, method):
+    make_views(owner, *KEYS[key])
+    write(owner, "old")
+    if method == "shadow":
+        run_phases(owner, "t")
+    else:
+        call(owner, "snowflake_migrate_online", ["t"], method=method)
+    write(owner, "new")
+    assert one(owner, IS_ID)

@@ -32,7 +32,8 @@ $$;
 
 -- The triggers go before the columns change type. The shadows go last, since a dependant may count them among its
 -- table's columns, and so does the map, which the statements name.
-CREATE FUNCTION _snowflake.shadow_copy_plan(state _snowflake.shadow_state, m _snowflake.migration, reviews int DEFAULT 0)
+CREATE FUNCTION _snowflake.shadow_copy_plan(
+    state _snowflake.shadow_state, m _snowflake.migration, reviews int DEFAULT 0)
 RETURNS _snowflake.copy_plan LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     tbl regclass := (state.key).tbl;

@@ -96,7 +96,8 @@ SNOWFLAKE_FUNCTION(snowflake_check_refuses) {
     PG_RETURN_BOOL(refuses || is_refusal(error));
 }
 
-// Runs a query that gives one text[]. NULL if it fails, or would have to wait for the table.
+// Runs a query that gives one text[], over all rows whatever their policies. NULL if it fails, or
+// would have to wait for the table.
 SNOWFLAKE_FUNCTION(snowflake_peek) {
     using namespace snowflake;
     const Oid rel = PG_GETARG_OID(0);
@@ -108,7 +109,8 @@ SNOWFLAKE_FUNCTION(snowflake_peek) {
         if (!owns_relation(rel) || !ConditionalLockRelationOid(rel, AccessShareLock)) return;
         as_owner(owner_of(rel), [&] {
             SPI_connect();
-            SPI_execute_with_args(query, 1, &type, &argument, nullptr, true, 1);
+            with_forced_security_lifted(
+                [&] { SPI_execute_with_args(query, 1, &type, &argument, nullptr, true, 1); });
             bool is_null =
                 SPI_processed != 1 || SPI_gettypeid(SPI_tuptable->tupdesc, 1) != TEXTARRAYOID;
             const Datum value =

@@ -66,10 +66,9 @@ END
 $$;
 
 -- The checks that only warn, and so wait until it is settled which keys are migrated.
-CREATE FUNCTION _snowflake.warnings(m _snowflake.migration, uses _snowflake.key_use[], in_code _snowflake.finding[])
+CREATE FUNCTION _snowflake.warnings(m _snowflake.migration)
 RETURNS SETOF _snowflake.finding LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    RETURN QUERY SELECT * FROM _snowflake.code_warnings(m, uses, in_code);
     RETURN QUERY SELECT * FROM _snowflake.sequence_warnings(m.job);
     RETURN QUERY SELECT * FROM _snowflake.key_warnings(m.job);
     RETURN QUERY SELECT * FROM _snowflake.worker_warnings(m.job);
@@ -99,7 +98,6 @@ DECLARE
     given _snowflake.finding[] := (m.job).findings || method_findings;
     unrecorded _snowflake.finding[];
     known _snowflake.migration;
-    uses _snowflake.key_use[];
     in_code _snowflake.finding[];
     blockers _snowflake.finding[];
 BEGIN
@@ -110,8 +108,8 @@ BEGIN
                                   WHERE f.severity = 'warning' AND f.key_numbers <@ _snowflake.keys_of(left_out));
     LOOP
         known := _snowflake.known_part(m);
-        uses := _snowflake.key_uses(known, _snowflake.routines_of(known));
-        in_code := ARRAY(SELECT f FROM _snowflake.use_findings(known, uses) f);
+        in_code := ARRAY(SELECT f FROM _snowflake.use_findings(
+            known, _snowflake.key_uses(known, _snowflake.routines_of(known))) f);
         findings := ARRAY(SELECT f FROM _snowflake.catalog_findings(m, known, in_code) f);
         findings := _snowflake.with_accepted(findings || ARRAY(
             SELECT f FROM _snowflake.row_findings(m, _snowflake.keys_of(ARRAY(
@@ -130,7 +128,7 @@ BEGIN
     END LOOP;
     findings := left_out || unrecorded || findings || ARRAY(SELECT f FROM _snowflake.lock_table_blockers(m) f);
     IF cardinality((m.job).keys) > 0 AND NOT EXISTS (SELECT FROM unnest((m.job).keys) k WHERE k.kind IS NULL) THEN
-        findings := findings || ARRAY(SELECT f FROM _snowflake.warnings(m, uses, in_code) f);
+        findings := findings || ARRAY(SELECT f FROM _snowflake.warnings(m) f);
     END IF;
     findings := _snowflake.in_order(findings);
 EXCEPTION WHEN lock_not_available THEN

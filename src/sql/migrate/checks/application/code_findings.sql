@@ -1,7 +1,7 @@
 -- Turns the uses of keys into blockers and warnings, one for each object and code.
 
 -- What to do about a column outside the family that meets the key k.
-CREATE FUNCTION _snowflake.column_remedy(k _snowflake.key, has_other_keys boolean, rel regclass, col name) RETURNS text
+CREATE FUNCTION _snowflake.column_remedy(k _snowflake.key, rel regclass, col name) RETURNS text
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     SELECT CASE
         WHEN c.relkind NOT IN ('r', 'p') THEN format('make %s bigint', _snowflake.column_name(rel, col))
@@ -9,10 +9,8 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
         THEN format('%s holds the key of %s, so migrate both in one call: %s(ARRAY[%L, %L]::regclass[])',
                     _snowflake.column_name(rel, col), parent, _snowflake.public_name('snowflake_migrate_all'),
                     k.tbl, parent)
-        ELSE format('%s has no foreign key; if it holds %s, pass also => ARRAY[%s]', _snowflake.column_name(rel, col),
-                    _snowflake.column_name(k.tbl, k.col),
-                    _snowflake.also_literal(rel, col, k.tbl, has_other_keys, CASE WHEN k.change = 'renumber'
-                        THEN quote_ident(_snowflake.type_column(rel, col)) || ' = <its type>' END))
+        ELSE format('%s has no foreign key; name it in "also" if it holds %s, or else give it room',
+                    _snowflake.column_name(rel, col), _snowflake.column_name(k.tbl, k.col))
         END
     FROM pg_class c JOIN pg_attribute a ON a.attrelid = c.oid, LATERAL (
         SELECT min(CASE WHEN x.contype = 'f' THEN x.confrelid ELSE x.conrelid END)::regclass FROM pg_constraint x
@@ -22,8 +20,7 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
 $$;
 
 -- What is wrong with a use of the key k, and the change to make.
-CREATE FUNCTION _snowflake.use_fault(u _snowflake.key_use, k _snowflake.key, has_other_keys boolean,
-                                     OUT fault text, OUT remedy text)
+CREATE FUNCTION _snowflake.use_fault(u _snowflake.key_use, k _snowflake.key, OUT fault text, OUT remedy text)
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     key text := _snowflake.column_name(k.tbl, k.col);
@@ -57,7 +54,7 @@ BEGIN
         WHEN 'unread' THEN format('it may use %s, and cannot be checked (%s)', key, u.detail)
         ELSE format('it does not work once %s is %s (%s)', key, k.new_id_type, u.detail) END;
     remedy := CASE
-        WHEN col IS NOT NULL THEN _snowflake.column_remedy(k, has_other_keys, u.target, col)
+        WHEN col IS NOT NULL THEN _snowflake.column_remedy(k, u.target, col)
         WHEN u.kind = 'narrow variable' AND u.type_name ~ '^(bigint|character)'
         THEN format('make %s %s', u.variable, CASE u.type_name WHEN 'bigint' THEN 'numeric' ELSE 'text' END)
         WHEN u.variable IS NOT NULL THEN format('make %s bigint', u.variable)
@@ -233,7 +230,7 @@ RETURNS SETOF _snowflake.finding LANGUAGE sql STABLE STRICT SET search_path = pg
                                'pg_stat_statements_reset(0, 0, %s)', query_id) ELSE '' END,
            string_agg(DISTINCT _snowflake.use_sql(u, k), E';\n'),
            ARRAY(SELECT DISTINCT unnest(n::int[]) FROM unnest(array_agg(numbers::text)) n ORDER BY 1)
-    FROM fault, _snowflake.use_fault(u, k, cardinality((m.job).keys) > 1) said
+    FROM fault, _snowflake.use_fault(u, k) said
     GROUP BY blocks, code, query_id, 3 ORDER BY 3, code
 $$;
 
@@ -246,11 +243,4 @@ RETURNS SETOF _snowflake.finding LANGUAGE sql STABLE SET search_path = pg_catalo
                THEN f.object NOT IN (SELECT x.object FROM _snowflake.check_findings(m) x) ELSE true END
     UNION ALL
     SELECT 'warning', 'client_statements', 'client statements', summary, NULL, NULL FROM clients
-$$;
-
--- use_findings() gives the warnings too.
-CREATE FUNCTION _snowflake.code_warnings(
-    m _snowflake.migration, uses _snowflake.key_use[], in_code _snowflake.finding[])
-RETURNS SETOF _snowflake.finding LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
-    SELECT * FROM unnest(in_code) LIMIT 0
 $$;

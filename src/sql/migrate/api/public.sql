@@ -12,7 +12,7 @@ CREATE FUNCTION @extschema@.snowflake_migration_plan(
     accept text[] DEFAULT NULL, renumber boolean DEFAULT NULL, exclude text[] DEFAULT NULL)
 RETURNS TABLE (step int, severity text, object text, detail text, sql text, code text)
 LANGUAGE sql SET jit = off AS $$
-    SELECT p.step, p.severity, p.object, p.detail, p.sql, p.code
+    SELECT (pg_catalog.row_number() OVER (ORDER BY p.step))::int, p.severity, p.object, p.detail, p.sql, p.code
     FROM _snowflake.plan(_snowflake.request_of(
         CASE WHEN online THEN 'shadow' ELSE 'one-call' END, ARRAY[tbl], NULL, key, also, time_from, time_zone,
         bad_time, keep_old_as, layout, worker, lock_timeout, retries, activate, renumber, false, accept, exclude)) p

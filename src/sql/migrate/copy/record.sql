@@ -23,10 +23,9 @@ $$;
 
 -- The references that the first call named, as entries of "also". Those that it found are found again.
 CREATE FUNCTION _snowflake.pending_references(keys _snowflake.table_column[]) RETURNS text[]
-LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET standard_conforming_strings = on AS $$
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     SELECT ARRAY(
-        SELECT format('%s.%I -> %s', r.rel, r.col, k.rel)
-               || coalesce(' when ' || _snowflake.condition_text(r.when_col, r.when_value), '')
+        SELECT _snowflake.also_text(r, k.rel)
         FROM unnest(keys) k, _snowflake.record_of(k.rel, k.col) record,
              unnest(_snowflake.recorded_references(record)) r
         WHERE r.is_new AND ROW(r.rel, r.col)::_snowflake.table_column <> ALL (_snowflake.recorded_finds(record)))

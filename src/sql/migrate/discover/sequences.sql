@@ -6,8 +6,27 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
                    WHERE d.oid = default_id AND c.relkind = 'v')
 $$;
 
--- is_shared: another table's column takes its default from it. other_user: something other than a default
--- depends on it, if it is not shared. Views' defaults are left to view_defaults.sql.
+-- The sequence in a default like nextval('users_seq'::text), which old schemas have, and which the catalog does not
+-- track. A bare name is taken for the sequence beside the table.
+CREATE FUNCTION _snowflake.sequence_by_name(tbl regclass, col name) RETURNS oid
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    written text := substring(_snowflake.column_default(tbl, col) FROM '^nextval[(][(]''([^'']+)''::text[)]');
+BEGIN
+    IF written IS NULL THEN
+        RETURN NULL;
+    END IF;
+    RETURN (SELECT s.oid FROM parse_ident(written) parts, pg_class t, pg_class s
+            JOIN pg_namespace n ON n.oid = s.relnamespace
+            WHERE t.oid = tbl AND s.relname = parts[cardinality(parts)]::name
+              AND coalesce(n.nspname = parts[cardinality(parts) - 1]::name, n.oid = t.relnamespace));
+EXCEPTION WHEN invalid_parameter_value THEN  -- it is no name
+    RETURN NULL;
+END
+$$;
+
+-- is_shared: another table's column takes its default from it, or may for all that the catalog shows. other_user:
+-- something other than a default depends on it, if it is not shared. Views' defaults are left to view_defaults.sql.
 CREATE FUNCTION _snowflake.key_sequences(tbl regclass, col name)
 RETURNS TABLE (seq regclass, is_identity boolean, is_owned_by_key boolean, is_shared boolean, other_user text)
 LANGUAGE plpgsql STABLE ROWS 1 SET search_path = pg_catalog, pg_temp
@@ -27,8 +46,11 @@ BEGIN
         UNION
         SELECT d.refobjid, 'n' FROM key JOIN pg_depend d
             ON (d.classid, d.objid, d.refclassid) = ('pg_attrdef'::regclass, key.default_id, 'pg_class'::regclass)
+        UNION
+        SELECT named, 't' FROM _snowflake.sequence_by_name(tbl, col) named
     ), fed AS (
-        SELECT link.seq, bool_or(deptype = 'i') AS is_identity, bool_or(deptype <> 'n') AS is_owned_by_key
+        SELECT link.seq, bool_or(deptype = 'i') AS is_identity, bool_or(deptype IN ('a', 'i')) AS is_owned_by_key,
+               bool_and(deptype = 't') AS is_untracked
         FROM link JOIN pg_sequence s ON s.seqrelid = link.seq GROUP BY link.seq
     )
     SELECT fed.seq::regclass, is_identity, is_owned_by_key, shared.is_shared,
@@ -38,7 +60,8 @@ BEGIN
                  AND (d.classid <> 'pg_attrdef'::regclass
                       OR d.objid <> ALL (own.defaults) AND NOT _snowflake.is_view_default(d.objid))) END
     FROM fed, (SELECT array_remove(array_agg(default_id), NULL) FROM key) own(defaults), LATERAL (
-        SELECT EXISTS (SELECT FROM pg_depend d
+        SELECT is_untracked OR EXISTS (
+                       SELECT FROM pg_depend d
                        WHERE (d.refclassid, d.refobjid, d.deptype) = ('pg_class'::regclass, fed.seq, 'n')
                          AND d.classid = 'pg_attrdef'::regclass AND d.objid <> ALL (own.defaults)
                          AND NOT _snowflake.is_view_default(d.objid))

@@ -106,18 +106,9 @@ BEGIN
 END
 $$;
 
--- What follows "when" in an entry; NULL if it has no condition.
-CREATE FUNCTION _snowflake.condition_text(when_col name, when_value text) RETURNS text
-LANGUAGE sql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
-    SELECT quote_ident(when_col) || ' = ' || coalesce('''' || replace(when_value, '''', '''''') || '''', '*')
-$$;
-
--- An entry of "also", as an SQL literal.
-CREATE FUNCTION _snowflake.also_literal(rel regclass, col name, parent regclass, names_parent boolean, condition text)
-RETURNS text LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
-BEGIN
-    RETURN quote_literal(concat(_snowflake.column_name(rel, col),
-                                CASE WHEN names_parent OR condition IS NOT NULL THEN ' -> ' || parent::text END,
-                                ' when ' || condition));
-END
+-- A reference as an entry of "also".
+CREATE FUNCTION _snowflake.also_text(r _snowflake.reference, parent regclass) RETURNS text
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET standard_conforming_strings = on AS $$
+    SELECT concat(_snowflake.column_name(r.rel, r.col), ' -> ', parent, ' when ' || quote_ident(r.when_col) || ' = '
+                  || coalesce('''' || replace(r.when_value, '''', '''''') || '''', '*'))
 $$;

@@ -25,7 +25,7 @@ $$;
 -- Its entry of "also", as a literal. NULL where any guess at one could ruin the rows of other types.
 CREATE FUNCTION _snowflake.advised_entry(r _snowflake.likely_reference) RETURNS text
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
-    SELECT _snowflake.also_literal(x.rel, x.col, (r.key).tbl, true, _snowflake.condition_text(x.when_col, x.when_value))
+    SELECT quote_literal(_snowflake.also_text(x, (r.key).tbl))
     FROM _snowflake.reference_of(r) x
     WHERE NOT r.is_disputed AND (x.when_col IS NULL OR x.when_value IS NOT NULL OR r.likelihood = 3)
       AND (r.is_best OR r.is_proven)

@@ -23,10 +23,6 @@ const Node* without_casts(const text* stored) {
 
 }  // namespace
 
-SNOWFLAKE_FUNCTION(snowflake_is_constant) {
-    PG_RETURN_BOOL(IsA(without_casts(PG_GETARG_TEXT_PP(0)), Const));
-}
-
 SNOWFLAKE_FUNCTION(snowflake_is_null_constant) {
     const Node* node = without_casts(PG_GETARG_TEXT_PP(0));
     PG_RETURN_BOOL(IsA(node, Const) && reinterpret_cast<const Const*>(node)->constisnull);

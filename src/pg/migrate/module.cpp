@@ -6,9 +6,10 @@ extern "C" {
 PG_MODULE_MAGIC;
 }
 
-// The shadow method of 0.2.0 called these.
+// Release 0.2.0 called these.
 RETIRED_FUNCTION(snowflake_aliases_columns)
 RETIRED_FUNCTION(snowflake_builds_rows)
 RETIRED_FUNCTION(snowflake_canonical_expression)
 RETIRED_FUNCTION(snowflake_definition_over)
+RETIRED_FUNCTION(snowflake_is_constant)
 RETIRED_FUNCTION(snowflake_orders_columns)

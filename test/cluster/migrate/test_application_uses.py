@@ -106,6 +106,7 @@ UNSAFE_TO_RENUMBER = {
 
 CONSTANTS = {
     "policy": "CREATE POLICY p ON t USING (id <> 1)",
+    "role": "CREATE POLICY p ON t USING (id::text = current_user)",
     "list": "CREATE VIEW v AS SELECT FROM t WHERE id IN (0, 2)",
     "array": routine("DELETE FROM t WHERE id = ANY ('{1,2}')"),
     "range": "CREATE VIEW v AS SELECT FROM t WHERE 1000 > id",

@@ -159,3 +159,11 @@ def test_so_must_a_generic_relations_field_under_a_recent_django(conn, key, seve
             ] == [(severity, "public.blog_comment.object_id")]
     migrate_all(conn, accept=["narrow_model"])
     assert column_type(conn, "blog_comment", "object_id") == "bigint"
+
+
+def test_a_sequence_that_a_default_names_as_text_is_the_keys(conn):
+    conn.execute(COUNTER + "CREATE TABLE t (id int PRIMARY KEY DEFAULT nextval('s'::text));"
+                 + function("f()", "BEGIN INSERT INTO t DEFAULT VALUES; RETURN currval('s'); END",
+                            "bigint"))
+    assert one(conn, "SELECT source FROM snowflake_survey()") == "sequence"
+    assert [row.code for row in found(conn, None, "blocker")] == ["unsafe_use"]

@@ -50,6 +50,16 @@ def test_only_what_a_consumer_gets_blocks(db, case):
         db.execute("SELECT pg_drop_replication_slot('consumer') WHERE %s", [bool(plugin)])
 
 
+def test_an_undo_that_changes_published_values_blocks_too(db):
+    db.execute(TABLE + "INSERT INTO t DEFAULT VALUES")
+    migrate(db, "t", renumber=True)
+    db.execute(PUBLISH)
+    with fails("55000", "publication feed", "accept"):
+        call(db, "snowflake_migrate_undo", "t")
+    call(db, "snowflake_migrate_undo", "t", accept=ACCEPT)
+    assert one(db, "SELECT id FROM t") == 1
+
+
 @pytest.fixture
 def pair(make_server):
     """A publisher and a subscriber of table t, and a function that subscribes."""

@@ -223,6 +223,11 @@ Term follow_known(Scope& scope, Node* node) {
     if (auto* var = NODE_AS(Var, node)) return follow_var(scope, var);
     if (auto* constant = NODE_AS(Const, node)) return follow_const(place, constant);
     if (IsA(node, SetToDefault)) return plain_term(UNKNOWNOID);
+    if (IsA(node, SQLValueFunction) && exprType(node) == NAMEOID) {  // a role named after a key
+        Term role = term_of(node);
+        role.literal = "current_user";
+        return role;
+    }
     if (auto* param = NODE_AS(Param, node)) return follow_param(scope, param);
     if (auto* field = NODE_AS(FieldSelect, node)) return follow_field(scope, field);
     if (auto* call = NODE_AS(FuncExpr, node)) return follow_function(scope, call);

@@ -26,6 +26,13 @@ BEGIN
 END
 $$;
 
+-- NULL if none of the blockers can be accepted.
+CREATE FUNCTION _snowflake.accept_hint(blockers _snowflake.finding[]) RETURNS text
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT 'To go ahead all the same, pass accept => ' || quote_literal(array_agg(DISTINCT b.code)) || '.'
+    FROM unnest(blockers) b WHERE b.code = ANY (_snowflake.acceptable_codes())
+$$;
+
 CREATE FUNCTION _snowflake.refuse(job _snowflake.job, findings _snowflake.finding[]) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -39,9 +46,7 @@ BEGIN
                          ' and ' || nullif(cardinality(blockers) - 1, 0)::text || ' more'),
         DETAIL = (SELECT string_agg(format('%s: %s', b.object, b.detail), E'\n') FROM unnest(blockers[:100]) b),
         HINT = concat_ws(' ',
-            (SELECT 'To go ahead all the same, pass accept => '
-                    || quote_literal(array_agg(DISTINCT b.code) FILTER (WHERE is_acceptable)) || '.'
-             FROM unnest(blockers) b, LATERAL (SELECT b.code = ANY (_snowflake.acceptable_codes())) a(is_acceptable)),
+            _snowflake.accept_hint(blockers),
             (SELECT 'These cannot be accepted: ' || string_agg(DISTINCT b.code, ', ') || '.'
              FROM unnest(blockers) b WHERE b.code <> ALL (_snowflake.acceptable_codes())),
             CASE WHEN cardinality(job.keys) > 1 AND NOT job.skip_blocked

@@ -75,9 +75,6 @@ $$;
 CREATE FUNCTION _snowflake.is_null_constant(expression pg_node_tree) RETURNS boolean
     AS 'MODULE_PATHNAME_migrate', 'snowflake_is_null_constant' LANGUAGE c IMMUTABLE STRICT;
 
-CREATE FUNCTION _snowflake.is_constant(expression pg_node_tree) RETURNS boolean
-    AS 'MODULE_PATHNAME_migrate', 'snowflake_is_constant' LANGUAGE c IMMUTABLE STRICT;
-
 CREATE FUNCTION _snowflake.is_empty_array(expression pg_node_tree) RETURNS boolean
     AS 'MODULE_PATHNAME_migrate', 'snowflake_is_empty_array' LANGUAGE c IMMUTABLE STRICT;
 

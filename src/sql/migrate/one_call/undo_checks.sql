@@ -34,7 +34,7 @@ BEGIN
                              ' and ' || nullif(cardinality(blockers) - 1, 0)::text || ' more'),
             DETAIL = (SELECT string_agg(format('%s: %s (%s)', b.object, b.detail, b.code), E'\n')
                       FROM unnest(blockers[:100]) b),
-            HINT = concat_ws(' ', 'Nothing has been changed.', (
+            HINT = concat_ws(' ', 'Nothing has been changed.', _snowflake.accept_hint(blockers), (
                 SELECT 'With renumber => false, a widened key only gets its old default back.'
                 FROM unnest(job.keys) k, unnest(blockers) b
                 WHERE NOT k.was_renumbered AND k.number = ANY (b.key_numbers)
@@ -140,5 +140,7 @@ BEGIN
           WHERE f.is_root AND f.remaps AND NOT f.is_key AND _snowflake.is_readable(f.rel)
             AND _snowflake.can_hold(_snowflake.type_class(f.base_type), k.kind) OFFSET 0) members,
          _snowflake.left_value_findings(k, f) found;
+    m.family := ARRAY(SELECT f FROM unnest(m.family) f WHERE f.remaps);  -- a subscriber may stay wide
+    RETURN QUERY SELECT * FROM _snowflake.consumer_findings(m);
 END
 $$;

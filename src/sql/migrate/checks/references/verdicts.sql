@@ -87,6 +87,27 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET enable_nestloop = 
         ARRAY[s.type_value]) IS NOT NULL
 $$;
 
+-- Whether another key's record says that these rows of the column are its own.
+CREATE FUNCTION _snowflake.is_recorded_elsewhere(s _snowflake.suspect, k _snowflake.key) RETURNS boolean
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT EXISTS (
+        SELECT FROM _snowflake.state o, unnest(_snowflake.recorded_references(_snowflake.record_of(o.tbl, o.key))) r
+        WHERE (o.tbl, o.key) <> (k.tbl, k.col) AND o.record->'columns' @> jsonb_build_array(
+                  jsonb_build_object('rel', s.rel::oid))
+          AND (r.rel, r.col) = (s.rel, s.col) AND coalesce(r.when_value = s.type_value, r.when_value IS NULL))
+$$;
+
+-- Whether another renumbered key has some of the same IDs, as those with the same times and worker do.
+CREATE FUNCTION _snowflake.shares_ids(k _snowflake.key) RETURNS boolean
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT EXISTS (
+        SELECT FROM _snowflake.state o
+        WHERE CASE WHEN (o.tbl, o.key) <> (k.tbl, k.col) AND o.record->'options'->>'change' = 'renumber'
+                        AND _snowflake.base_type(o.tbl, o.key) = 'int8'::regtype
+                   THEN _snowflake.has_rows(format('SELECT FROM %s k JOIN %s o ON o.%I = k.%I', k.tbl, o.tbl, o.key,
+                                                   k.col)) END)
+$$;
+
 -- Text for people to read, such as "Post object (17)" in a log, may go on showing an old key.
 CREATE FUNCTION _snowflake.is_prose(sample text[]) RETURNS boolean
 LANGUAGE sql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
@@ -115,7 +136,12 @@ BEGIN
         RETURN 'mention';
     ELSIF k.change = 'restore' THEN
         RETURN CASE WHEN NOT _snowflake.holds_ids(s, k) THEN NULL
-                    WHEN is_untyped AND k.was_renumbered THEN 'doubt' ELSE 'follow' END;
+                    WHEN NOT k.was_renumbered THEN 'follow'
+                    WHEN _snowflake.is_recorded_elsewhere(s, k) THEN NULL
+                    WHEN is_untyped THEN 'doubt'
+                    WHEN r.is_in_code OR r.likelihood > 1 AND r.is_best AND NOT r.is_disputed THEN 'follow'
+                    WHEN NOT _snowflake.shares_ids(k) THEN 'follow'
+                    WHEN r.is_best AND NOT r.is_disputed THEN 'doubt' END;
     ELSIF k.change = 'widen' THEN  -- only digits as text could lose by it, as they become bigint
         RETURN CASE WHEN s.is_narrow AND (s.class <> 'text' OR k.kind = 'integer') OR r.is_in_code OR r.matched > 0
                     THEN 'follow' ELSE 'doubt' END;

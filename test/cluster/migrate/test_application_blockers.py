@@ -22,7 +22,7 @@ BREAKS_INSERTS = {
                                            "boolean IMMUTABLE")
                          + "ALTER TABLE t ADD CHECK (small(id))", "check_fails", "small"),
     "narrow column": (SERIAL + TRAIL + trigger(LOG), "write_overflows",
-                      "also => ARRAY['public.trail.what']"),
+                      "public.trail.what has no foreign key"),
     "through a variable": (SERIAL + TRAIL + trigger(
         "v := NEW.id; UPDATE trail SET what = v; INSERT INTO trail VALUES ('t', v)",
         declare="v t.id%TYPE;"), "write_overflows", "public.trail.what"),
@@ -61,7 +61,7 @@ BREAKS_INSERTS = {
     "dropped sequence": (SERIAL + trigger("PERFORM currval('t_id_seq')"), "trigger_fails",
                          "sequence public.t_id_seq"),
     "UUID column": (UUID + LOOSE + trigger("INSERT INTO c (x) VALUES (NEW.id)"), "trigger_fails",
-                    "also => ARRAY['public.c.x']"),
+                    "public.c.x has no foreign key"),
     "one more column": (UUID + "CREATE TABLE history (id text, name text, made timestamptz);"
                         + trigger("INSERT INTO history SELECT (NEW).*"), "trigger_fails", "id_old"),
     "index cast": ("CREATE TABLE t (id bigserial PRIMARY KEY); CREATE INDEX i ON t ((id::int))",
@@ -70,7 +70,7 @@ BREAKS_INSERTS = {
 
 CANNOT_BE_MADE_AGAIN = {
     "join": (UUID + LOOSE + "CREATE VIEW v AS SELECT n FROM t JOIN c ON x = id",
-             "public.c.x has no foreign key; if it holds public.t.id, pass also"),
+             "public.c.x has no foreign key"),
     "join through views": (UUID + LOOSE + "CREATE VIEW a AS SELECT x AS id FROM c;"
                            "CREATE VIEW b AS SELECT id, name FROM t GROUP BY id;"
                            "CREATE VIEW v AS SELECT FROM a JOIN b USING (id)", "public.c.x"),

@@ -20,7 +20,7 @@ def test_feeds_get_the_application_s_changes_and_nothing_else(make_server):
         conn.execute("CREATE PUBLICATION feed FOR ALL TABLES")
         conn.execute("SELECT pg_create_logical_replication_slot('text', 'test_decoding'),"
                      " pg_create_logical_replication_slot('feed', 'pgoutput')")
-        with paused_after(server, conn, "copy_index"):
+        with paused_after(server, conn, "copy_index", "'{t}', accept => '{publication}'"):
             subscriber.execute(  # with no first copy, whose snapshot could span the swap
                 f"CREATE SUBSCRIPTION feed CONNECTION 'host={server.host} port={server.port} "
                 f"dbname={source} user=postgres' PUBLICATION feed "

@@ -11,7 +11,6 @@ PARTS = """
     CREATE TABLE p0 PARTITION OF p FOR VALUES IN (0);
     CREATE TABLE p1 PARTITION OF p FOR VALUES IN (1);
     CREATE TABLE p2 PARTITION OF p FOR VALUES IN (2);
-    CREATE TABLE p3 (LIKE p INCLUDING GENERATED);
     INSERT INTO p SELECT id, n, n % 3 FROM t"""
 WRITES = [
     "INSERT INTO t (n) VALUES (1), (600) ON CONFLICT (n) DO UPDATE SET id = excluded.id",
@@ -45,6 +44,7 @@ def test_statements_prepared_transactions_and_partitions_that_come_and_go(make_s
                 let_rounds_pass(conn)
             conn.execute("COMMIT PREPARED 'slow'")
             conn.execute("""
+                CREATE TABLE p3 (LIKE p INCLUDING GENERATED);
                 INSERT INTO p3 SELECT id, n, 3 FROM t; ALTER TABLE p DETACH PARTITION p1;
                 ALTER TABLE p ATTACH PARTITION p3 FOR VALUES IN (3);
                 ALTER TABLE p ADD later text DEFAULT 'not stored'""")

@@ -258,6 +258,16 @@ def test_what_followed_by_its_name_is_not_renumbered_unasked_later(conn):
         "public.c.book_id"]
 
 
+def test_what_one_key_has_widened_is_still_suspected_of_another(conn):
+    conn.execute(UUID + "CREATE TABLE pens (id serial PRIMARY KEY);"
+                 "CREATE TABLE c (item_type text, item_id varchar(9), title text)")
+    migrate_all(conn)
+    conn.execute("ALTER TABLE c ALTER item_id TYPE text;"
+                 "INSERT INTO c SELECT 'Book', id, title FROM books")
+    migrate_all(conn, time_from="made")
+    assert joined(conn, "c.item_id") == (50, 50)
+
+
 def test_an_exclusion_is_remembered_and_the_narrow_column_still_listed(conn):
     conn.execute(COLUMNS["name"][0])
     migrate(conn, "books", activate=False, exclude=["c.book_id"])

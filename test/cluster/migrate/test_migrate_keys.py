@@ -237,7 +237,7 @@ def test_a_reference_named_after_a_renumbering_is_remapped(conn, late_type):
         CREATE TABLE t (id serial PRIMARY KEY, at timestamptz DEFAULT '2020-01-01Z');
         CREATE TABLE log (t_id {late_type});
         INSERT INTO t DEFAULT VALUES; INSERT INTO log VALUES (1)""")
-    migrate(conn, "t", time_from="at")
+    migrate(conn, "t", time_from="at", exclude=["log.t_id"])
     options = {"time_from": "at", "also": ["log.t_id"]}
     migrate(conn, "t", **options)
     assert migrate(conn, "t", **options).endswith("already migrated; nothing to do")

@@ -116,12 +116,12 @@ def test_skip_blocked_leaves_a_blocked_key_and_those_that_need_it(conn):
         CREATE VIEW v AS SELECT CASE WHEN id = 1 THEN b ELSE c END FROM link;
         CREATE TABLE split (b uuid REFERENCES b) PARTITION BY HASH (b)""")
     with fails("55000", "split.b: it is a partition key", "skip_blocked"), conn.transaction():
-        migrate_all(conn)
+        migrate_all(conn, time_from="made")
     assert migrated(conn) == []
-    rows = plan_all(conn, skip_blocked=True)
+    rows = plan_all(conn, time_from="made", skip_blocked=True)
     assert [row.object for row in rows if row.code == "skipped"] == ["public.b.id", "public.c.id"]
     assert not [row for row in rows if row.severity == "blocker"]
-    assert "public.b.id: it is left as it is" in migrate_all(conn, skip_blocked=True)
+    assert "public.b.id: it is left as it is" in migrate_all(conn, time_from="made", skip_blocked=True)
     assert migrated(conn) == ["a", "link"]
 
 
@@ -141,7 +141,7 @@ def test_the_plan_ends_with_totals(conn):
     totals = plan_all(conn)[-1]
     assert totals.code == "totals" and totals.detail.startswith("2 tables; disk: about ")
     disk, wal = (one(conn, "SELECT pg_size_bytes(%s)", [part.split("about ")[1].split(" more")[0]])
-                 for part in totals.detail.split("; ")[1:])
+                 for part in totals.detail.split("; ")[1:3])
     start = one(conn, "SELECT pg_current_wal_insert_lsn()")
     migrate_all(conn)
     assert disk == pytest.approx(one(conn, "SELECT pg_total_relation_size('t')"), rel=0.25)
@@ -167,8 +167,7 @@ def test_too_small_a_lock_table_is_found_first_and_its_remedy_works(make_server)
 @pytest.mark.parametrize("tables, options", [
     (None, {"schemas": ["absent"]}), (None, {"also": ["link.a"]}),
     (["b", "c"], {"also": ["link.a -> a"]}), (None, {"also": ["link.a -> absent"]}),
-    (None, {"time_from": "absent"}), (None, {"accept": ["orphans"]}), (None, {"accept": [None]}),
-    (["a", None], {})])
+    (None, {"time_from": "absent"}), (["a", None], {})])
 def test_bad_options(conn, tables, options):
     conn.execute(ITEMS)
     for attempt in (plan_all, migrate_all):

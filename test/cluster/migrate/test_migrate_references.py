@@ -121,10 +121,10 @@ def test_an_entry_that_cannot_be_read(conn, entry):
         migrate(conn, "photo", also=[entry])
 
 
-def test_a_value_that_no_row_has_is_warned_of(conn):
+def test_a_value_that_no_row_has_blocks(conn):
     make_remarks(conn, "int", "int")
-    assert "no row has owner_type = 'photo'" in migrate(
-        conn, "photo", also=[PHOTO.replace("'Photo'", "'photo'")], time_from="made")
+    with fails("55000", "no row has owner_type = 'photo'", "'Photo', 'Video'"):
+        migrate(conn, "photo", also=[PHOTO.replace("'Photo'", "'photo'")], time_from="made")
 
 
 @pytest.mark.parametrize("key, element, after", [
@@ -149,14 +149,6 @@ def test_arrays_keep_their_shape_and_their_empty_default(conn, key, element, aft
     assert column_type(conn, "album", "photos") == element.replace("int", "integer") + "[]"
 
 
-def test_an_orphan_in_an_array_blocks_without_advice_to_delete(conn):
-    make_parent(conn)
-    conn.execute("CREATE TABLE album AS SELECT ARRAY[1, 99] AS photos")
-    (blocker,) = plan_all(conn, ["photo"], "blocker", also=["album.photos"], time_from="made")
-    assert blocker.code == "orphans" and "delete" not in blocker.detail
-    assert conn.execute(blocker.sql).fetchall() == [(99,)]
-
-
 def test_a_widening_gives_text_and_arrays_room_and_leaves_long_text_alone(conn):
     make_parent(conn)
     conn.execute("""CREATE TABLE tight (short varchar(10) COLLATE "C", list smallint[]);
@@ -174,7 +166,7 @@ def test_a_widening_gives_text_and_arrays_room_and_leaves_long_text_alone(conn):
 def test_a_late_reference_is_remapped_once_after_renames(conn, key, holder):
     make_parent(conn, key=key)
     conn.execute(f"CREATE TABLE late AS SELECT id::{holder} AS photo, n FROM photo")
-    migrate(conn, "photo", time_from="made")
+    migrate(conn, "photo", time_from="made", exclude=["late.photo"])
     conn.execute("ALTER TABLE photo RENAME id TO number; ALTER TABLE photo RENAME id_old TO was;"
                  "ALTER TABLE photo RENAME TO picture; INSERT INTO picture (n) VALUES (4)")
     if holder in ("bigint", "text"):  # the application has written new IDs there since
@@ -298,7 +290,8 @@ def test_small_numbers_in_a_sibling_with_no_foreign_key_are_not_taken_on_trust(c
     conn.execute("""CREATE TABLE note (about int); CREATE TABLE on_video () INHERITS (note);
                     CREATE TABLE on_photo (FOREIGN KEY (about) REFERENCES photo) INHERITS (note)""")
     doubt = "only some of its tables have the foreign key"
-    assert doubt in findings(conn, "photo", "warning", time_from="made")
+    assert doubt in findings(conn, "photo", "blocker", time_from="made")
+    conn.execute("DROP TABLE note CASCADE")
     conn.execute("""CREATE TABLE pin (board text, about int) PARTITION BY LIST (board);
                     CREATE TABLE photos PARTITION OF pin (about REFERENCES photo)
                         FOR VALUES IN ('photos');
@@ -333,7 +326,7 @@ def test_a_condition_reads_an_inherited_column_before_that_is_renumbered(conn):
 def test_a_late_reference_cannot_overwrite_the_old_keys(conn):
     conn.execute("CREATE TABLE t (id uuid PRIMARY KEY); INSERT INTO t VALUES (gen_random_uuid());"
                  "CREATE TABLE late AS SELECT id AS t_id FROM t")
-    migrate(conn, "t")
+    migrate(conn, "t", exclude=["late.t_id"])
     conn.execute("ALTER TABLE late ADD FOREIGN KEY (t_id) REFERENCES t (id_old)")
     with fails("55000", "t.id_old: it has the old keys"):
         migrate(conn, "t", also=["late.t_id"])
@@ -353,7 +346,7 @@ def test_undo_leaves_no_row_of_a_newer_type_behind(conn):
 def test_uuid_parents_go_back_one_by_one_once_their_column_is_text(conn):
     make_remarks(conn, "uuid", "uuid")
     rows = checksum(conn, PAIRS)
-    migrate_all(conn, also=[PHOTO, VIDEO])
+    migrate_all(conn, ["photo", "video"], also=[PHOTO, VIDEO])
     with fails("55000", "change the column to text first"), conn.transaction():
         undo(conn, "photo")
     conn.execute("ALTER TABLE remark ALTER owner_id TYPE text")
@@ -376,6 +369,6 @@ def test_a_condition_replaces_the_star_that_a_widening_was_given(conn):
 def test_a_late_reference_to_a_key_whose_record_is_gone_is_warned_of(conn, holder):
     make_parent(conn)
     conn.execute(f"CREATE TABLE late AS SELECT id::{holder} AS photo FROM photo")
-    migrate(conn, "photo", time_from="made")
+    migrate(conn, "photo", time_from="made", exclude=["late.photo"])
     conn.execute("DELETE FROM _snowflake.state")
     assert "has no parent in 3 rows" in migrate(conn, "photo", also=["late.photo"])

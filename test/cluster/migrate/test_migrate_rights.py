@@ -171,7 +171,7 @@ def test_an_owners_call_does_not_forget_the_reference_of_another_role(server):
     with owned_database(server) as conn, superuser(server, conn) as admin:
         conn.execute("CREATE TABLE t (id uuid PRIMARY KEY); CREATE TABLE late (t_id uuid)")
         admin.execute("CREATE TABLE audit (t_id uuid)")
-        migrate(admin, "t", also=["audit.t_id"])
+        migrate(admin, "t", also=["audit.t_id"], exclude=["late.t_id"])
         migrate(conn, "t", also=["late.t_id"])
         undo(admin, "t")
         assert column_type(conn, "audit", "t_id") == "uuid"

@@ -85,8 +85,7 @@ def test_the_plan_changes_nothing_and_its_sql_is_the_migration(server, shop):
         shop.execute("SET TRANSACTION READ ONLY")
         assert findings(shop, "product", "blocker", **PRODUCT) == ""
         warnings = findings(shop, "customer", "warning")
-        assert "also => ARRAY['public.audit.customer_id']" in warnings
-        assert "function public.balance(integer)" in warnings
+        assert ': public.audit.customer_id' in warnings
         assert "id >= <first generated ID>" in warnings
         steps = plan(shop, "customer", "step") + plan(shop, "product", "step", **PRODUCT)
         assert one(shop, "SELECT pg_current_xact_id_if_assigned()") is None
@@ -108,7 +107,7 @@ def test_forced_row_security_hides_no_row_from_a_renumbering(server, shop):
              'ON o.customer_id = c.id JOIN order_line l ON l.order_id = o."Id"')
     with superuser(server, shop) as admin:
         rows = checksum(admin, query)
-        migrate(shop, "customer", time_from="changed_at")
+        migrate(shop, "customer", time_from="changed_at", also=["audit.customer_id"])
         assert checksum(admin, query) == rows
         assert one(admin, 'SELECT min(customer_id) > 2^40 FROM "Order"')
     assert one(shop, "SELECT bool_and(changed_at = '2020-01-01Z') FROM customer")

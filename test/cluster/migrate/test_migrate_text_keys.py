@@ -54,11 +54,11 @@ def test_any_text_is_renumbered_and_comes_back(conn):
 def test_ids_kept_as_digits_keep_their_values(conn, key_type):
     make(conn, key_type, ["175928847299117063", "9", "-4"])
     conn.execute("ALTER TABLE t ALTER id SET DEFAULT '1'")
-    migrate(conn, "t", layout="discord")
+    migrate(conn, "t", layout="discord", accept=["own_default"])
     assert one(conn, "SELECT array_agg(t_id ORDER BY n) FROM c") == [175928847299117063, 9, -4]
     assert column_type(conn, "c", "t_id") == "bigint"
     assert one(conn, "INSERT INTO t DEFAULT VALUES RETURNING id") > 175928847299117063
-    undo(conn, "t")
+    undo(conn, "t", renumber=False)
     assert one(conn, "INSERT INTO t DEFAULT VALUES RETURNING id") == 1
 
 

@@ -41,7 +41,7 @@ def test_the_recipe_for_a_subscriber(make_server):
             f"WITH (create_slot = false, copy_data = false)")
         conn.execute("INSERT INTO orders SELECT generate_series(1, 99)")
         subscriber.execute(before)
-        run_phases(conn, "orders")
+        run_phases(conn, "orders", accept=["publication"])
         new_id = one(conn, "INSERT INTO orders DEFAULT VALUES RETURNING id")
         wait_until(lambda: one(subscriber, "SELECT max(id) FROM orders") == new_id)
         subscriber.execute(after)

@@ -19,7 +19,7 @@ def test_a_trigger_that_copies_a_whole_row_blocks_until_accepted(owner):
         CREATE FUNCTION keep() RETURNS trigger LANGUAGE plpgsql AS
             'BEGIN INSERT INTO history SELECT NEW.*; RETURN NULL; END';
         CREATE TRIGGER keep AFTER DELETE ON t FOR EACH ROW EXECUTE FUNCTION keep();
-        CREATE FUNCTION add(int) RETURNS void LANGUAGE sql AS 'INSERT INTO c VALUES ($1, 1)'""")
+        CREATE FUNCTION add(bigint) RETURNS void LANGUAGE sql AS 'INSERT INTO c VALUES ($1, 1)'""")
     assert blockers(owner, ["t"]) == {("trigger_fails", "trigger keep on table public.t")}
     assert plan_all(owner, ["t"], "blocker", method="copy") == []
     with fails("55000", "SELECT NEW.*", "accept => '{trigger_fails}'"):

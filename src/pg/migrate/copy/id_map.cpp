@@ -39,7 +39,7 @@ SNOWFLAKE_FUNCTION(snowflake_copy_add_ids) {
     see_own_writes();
     const Oid source = PG_GETARG_OID(PG_NARGS() > 4 && OidIsValid(PG_GETARG_OID(4)) ? 4 : 0);
     BlockNumber first_page = InvalidBlockNumber;
-    guarded(list_make1_oid(map->rd_rel->relowner), [&] {
+    guarded(list_make2_oid(owner_of(source), map->rd_rel->relowner), [&] {
         RowWriter* writer = RowWriter::open(map);
         writer->write_query(source, query, TIDOID, PG_GETARG_DATUM(3));
         first_page = writer->first_page;

@@ -103,7 +103,8 @@ RETURNS _snowflake.key[] LANGUAGE sql STABLE SET search_path = pg_catalog, pg_te
                WHERE _snowflake.is_excluded(r, job.exclude) GROUP BY 1) x(number, excluded) USING (number)
 $$;
 
--- A column that a constraint or "also" ties to the key cannot be left behind.
+-- A column that a constraint or "also" ties to the key cannot be left behind. The other rows of one that
+-- is named with "when" can.
 CREATE FUNCTION _snowflake.check_exclusions(m _snowflake.migration) RETURNS void
 LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
     SELECT _snowflake.bad_option(
@@ -111,7 +112,7 @@ LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
                _snowflake.column_name(k.tbl, k.col)),
         format('A foreign key, inheritance or "also" ties it to that key. Undo that first, or exclude %s.', k.tbl))
     FROM unnest((m.job).exclude) x JOIN unnest(m.family) f ON (f.rel, f.col) = (x.rel, x.col)
-    JOIN unnest((m.job).keys) k ON k.number = f.key_number WHERE f.changes
+    JOIN unnest((m.job).keys) k ON k.number = f.key_number WHERE f.changes AND f.when_value IS NULL
 $$;
 
 -- Each column outside the family that code ties to a key, with that key.

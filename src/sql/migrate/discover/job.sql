@@ -66,14 +66,16 @@ BEGIN
 END
 $$;
 
--- A reference that once followed unasked is judged again before its values change, and gives way to "exclude".
-CREATE FUNCTION _snowflake.lasting_references(k _snowflake.key, earlier jsonb, exclude _snowflake.table_column[])
+-- The references in a record. One that followed a widening unasked gives way to "exclude", and with is_judged_anew is
+-- left to be found again: its name was enough to widen it, but is not enough to change its values.
+CREATE FUNCTION _snowflake.lasting_references(
+    k _snowflake.key, earlier jsonb, exclude _snowflake.table_column[], is_judged_anew boolean)
 RETURNS _snowflake.reference[] LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     RETURN ARRAY(SELECT r FROM unnest(_snowflake.recorded_references(earlier)) r
                  WHERE k.was_renumbered OR NOT EXISTS (
                      SELECT FROM unnest(_snowflake.recorded_finds(earlier)) f
-                     WHERE (f.rel, f.col) = (r.rel, r.col) AND (k.change = 'renumber' OR f = ANY (exclude))));
+                     WHERE (f.rel, f.col) = (r.rel, r.col) AND (is_judged_anew OR f = ANY (exclude))));
 END
 $$;
 
@@ -101,7 +103,8 @@ BEGIN
     k.is_named := (tbl = ANY (request.tables)) IS TRUE;
     k.ruled_out := ARRAY(SELECT name #>> '{}' FROM jsonb_path_query(record, '$.*.ruled_out[*] ? (@ != null)') name);
     k.also := _snowflake.references_of(
-        k, _snowflake.lasting_references(k, earlier, exclude), named, _snowflake.type_class(
+        k, _snowflake.lasting_references(k, earlier, exclude, k.change = 'renumber' OR k.generates), named,
+        _snowflake.type_class(
             _snowflake.base_type(tbl, CASE WHEN k.was_renumbered THEN coalesce(k.keep_old_as, col) ELSE col END)));
     k.layout := coalesce(request.layout, CASE WHEN k.generates THEN _snowflake.layout_of(tbl, col) END,
                          (earlier->'options'->>'layout')::_snowflake.layout, 'default');

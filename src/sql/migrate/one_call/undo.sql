@@ -44,6 +44,7 @@ BEGIN
         RETURN k;
     END IF;
     k.keep_old_as := NULL;
+    k.also := _snowflake.lasting_references(k, _snowflake.record_of(k.tbl, k.col), exclude, false);
     k.unasked := _snowflake.recorded_finds(_snowflake.record_of(k.tbl, k.col));
     IF renumbers AND _snowflake.has_rows(_snowflake.new_rows_query(k)) THEN
         k.change := 'restore';

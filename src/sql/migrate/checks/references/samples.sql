@@ -13,13 +13,14 @@ BEGIN
 END
 $$;
 
--- Some rows of a table to look at, as a FROM item: all of them, or else ten from its last page and then its first.
+-- Some rows of a table to look at, as a FROM item: all of them, or else its last ten and then its first.
 CREATE FUNCTION _snowflake.rows_sql(rel regclass, reads_all boolean) RETURNS text
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     RETURN format(CASE WHEN reads_all THEN '%s' ELSE
-        '((SELECT * FROM ONLY %1$s WHERE ctid >= format(''(%%s,0)'', greatest(pg_relation_size(%1$L) / %2$s - 1, 1))::tid'
-        ' LIMIT 10) UNION ALL (SELECT * FROM %1$s LIMIT 1000))' END, rel, current_setting('block_size'));
+        '((SELECT * FROM ONLY %1$s WHERE ctid >= format(''(%%s,0)'', '
+        'greatest(pg_relation_size(%1$L) / %2$s - 1, 1))::tid ORDER BY ctid DESC LIMIT 10)'
+        ' UNION ALL (SELECT * FROM %1$s LIMIT 1000))' END, rel, current_setting('block_size'));
 END
 $$;
 
@@ -40,7 +41,7 @@ END
 $$;
 
 -- Some of a column's values, in the rows where type_col has type_value if that is given. With reads_all it goes on
--- until it has found some.
+-- until it has found some. Long values come before short ones, since they can prove more.
 CREATE FUNCTION _snowflake.sample(
     rel regclass, col name, reads_all boolean, type_col name DEFAULT NULL, type_value text DEFAULT NULL)
 RETURNS text[] LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
@@ -48,7 +49,7 @@ DECLARE
     query text := format(
         'SELECT ARRAY(SELECT v FROM (SELECT %1$I::text COLLATE "C", row_number() OVER () FROM %%s t'
         ' WHERE %1$I IS NOT NULL AND pg_column_size(%1$I) < 10000%2$s LIMIT 1010) head(v, place)'
-        ' GROUP BY v ORDER BY min(place) > 10, hashtext(v) LIMIT 30)',
+        ' GROUP BY v ORDER BY min(place) > 10, length(v) < 13, hashtext(v) LIMIT 30)',
         replace(col, '%', '%%'),
         CASE WHEN type_value IS NOT NULL THEN format(' AND %I::text = $1[1]', replace(type_col, '%', '%%')) END);
     found text[];

@@ -45,7 +45,8 @@ RETURNS SETOF _snowflake.suspect LANGUAGE sql STABLE SET search_path = pg_catalo
         WHERE x.contype = 'p' AND x.conrelid >= 16384 AND CASE WHEN a.atthasdef OR a.attidentity <> ''
             THEN _snowflake.origin_of(a.attrelid, a.attname) <> 'other' END
     ), accounted(rel, attnum) AS (
-        SELECT f.rel::oid, f.attnum FROM unnest(m.family) f WHERE f.when_value IS NULL
+        SELECT f.rel::oid, f.attnum FROM unnest(m.family) f
+        WHERE f.when_value IS NULL AND (f.remaps OR f.is_key OR NOT (SELECT _snowflake.changes_values((m.job).keys)))
         UNION SELECT x.conrelid, unnest(x.conkey) FROM pg_constraint x WHERE x.contype = 'f'
         UNION SELECT attrelid, attnum FROM own_key WHERE class NOT IN ('uuid', 'text')
         UNION SELECT a.attrelid, a.attnum

@@ -150,16 +150,19 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET enable_nestloop = 
     WHERE CASE WHEN types > 0 THEN is_named AND type_value IS NOT NULL ELSE type_value IS NULL END
 $$;
 
--- All suspicions that matter, but for what the family has settled: a type that is in it, and of a column that is in
--- it for a key, all but the types that name that key.
+-- All suspicions that matter, but for what the family has settled. Where it has some of a column's types, only those
+-- of the others count that point to a key by their names or values.
 CREATE FUNCTION _snowflake.suspicions(
     m _snowflake.migration, suspects _snowflake.suspect[], named _snowflake.suspicion[], uses _snowflake.key_use[])
 RETURNS _snowflake.suspicion[]
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET enable_nestloop = off AS $$
     WITH raised AS (
         SELECT * FROM unnest(named)
-        UNION ALL SELECT * FROM _snowflake.open_suspicions(
-            (m.job).keys, suspects, named, _snowflake.changes_values((m.job).keys))
+        UNION ALL SELECT o.* FROM _snowflake.open_suspicions(
+                      (m.job).keys, suspects, named, _snowflake.changes_values((m.job).keys)) o
+                  JOIN unnest(suspects) WITH ORDINALITY s ON s.ordinality = o.place
+                  WHERE (s.rel, s.col) NOT IN (SELECT f.rel, f.col FROM unnest(m.family) f
+                                               WHERE f.remaps AND f.when_value IS NOT NULL)
         UNION ALL SELECT * FROM _snowflake.blind_suspicions((m.job).keys, suspects)
         UNION ALL SELECT * FROM _snowflake.path_suspicions((m.job).keys, suspects)
         UNION ALL SELECT * FROM _snowflake.code_suspicions(suspects, named, uses)

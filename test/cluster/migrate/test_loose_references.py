@@ -216,7 +216,7 @@ def test_a_column_that_code_fills_from_two_tables_is_not_renumbered_unasked(conn
 
 
 def test_types_that_name_no_table_get_no_advice_to_guess(conn):
-    conn.execute(SERIAL + "CREATE TABLE c AS SELECT id % 2 AS owner_type, id AS owner_id FROM books")
+    conn.execute(SERIAL + "CREATE TABLE c AS SELECT id % 2 owner_type, id owner_id FROM books")
     blockers = found(conn, ["books"], "blocker", renumber=True)
     assert [row.object for row in blockers] == ["public.c.owner_id"]
     assert advice(conn, blockers, "also") == []

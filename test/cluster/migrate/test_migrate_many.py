@@ -121,7 +121,8 @@ def test_skip_blocked_leaves_a_blocked_key_and_those_that_need_it(conn):
     rows = plan_all(conn, time_from="made", skip_blocked=True)
     assert [row.object for row in rows if row.code == "skipped"] == ["public.b.id", "public.c.id"]
     assert not [row for row in rows if row.severity == "blocker"]
-    assert "public.b.id: it is left as it is" in migrate_all(conn, time_from="made", skip_blocked=True)
+    assert "public.b.id: it is left as it is" in migrate_all(conn, time_from="made",
+                                                             skip_blocked=True)
     assert migrated(conn) == ["a", "link"]
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from harness import one
 from migration_helpers import (call, checksum, column_type, dump_and_restore, fails, findings,
-                               migrate, migrate_all, owned_database, plan_all, undo)
+                               migrate, migrate_all, owned_database, undo)
 
 KEYS = {"int": "serial", "uuid": "uuid DEFAULT gen_random_uuid()",
         "text": "text DEFAULT md5(random()::text) || '!'"}

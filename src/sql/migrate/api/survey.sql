@@ -1,19 +1,6 @@
 -- The survey: every key that the caller could migrate or has migrated. It reads the catalog, parts
 -- of each numbered key's index, and a few rows of text keys and likely references, so it is quick on any database.
 
--- Primary keys, other columns that a sequence or the generator feeds, and keys that have a record.
-CREATE FUNCTION _snowflake.surveyed_columns(schemas name[]) RETURNS _snowflake.table_column[]
-LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
-    SELECT ARRAY(
-        SELECT ROW(c.rel, c.col)::_snowflake.table_column FROM _snowflake.candidate_columns(schemas) c
-        WHERE CASE WHEN c.is_primary OR (c.rel, c.col) IN (SELECT s.tbl, s.key FROM _snowflake.state s) THEN true
-                   WHEN c.has_source
-                        AND _snowflake.type_class(_snowflake.base_type(c.rel, c.col)) IN ('integer', 'numeric')
-                   THEN EXISTS (SELECT FROM _snowflake.key_sequences(c.rel, c.col))
-                       OR _snowflake.origin_of(c.rel, c.col) = 'generator' END
-        ORDER BY c.rel::text COLLATE "C", c.attnum)
-$$;
-
 CREATE FUNCTION _snowflake.surveyed_source(k _snowflake.key) RETURNS text
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
@@ -39,7 +26,8 @@ DECLARE
 BEGIN
     PERFORM _snowflake.check_request(request);
     m := _snowflake.discover(_snowflake.follow_references(
-        _snowflake.job_for(request, _snowflake.surveyed_columns(request.schemas), row_limit => 100)));
+        _snowflake.job_for(request, ARRAY(SELECT ROW(c.rel, c.col)::_snowflake.table_column
+                                          FROM _snowflake.chosen_keys(request) c), row_limit => 100)));
     known := _snowflake.known_part(m);
     in_code := ARRAY(SELECT f FROM _snowflake.use_findings(
         known, _snowflake.key_uses(known, _snowflake.routines_of(known))) f);

@@ -118,8 +118,8 @@ $$;
 -- Each column outside the family that code ties to a key, with that key.
 CREATE FUNCTION _snowflake.used_columns(uses _snowflake.key_use[]) RETURNS text[]
 LANGUAGE sql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
-    SELECT ARRAY(SELECT DISTINCT concat_ws(' ', u.target, u.attnum, source) FROM unnest(uses) u, unnest(u.sources) source
-                 WHERE u.kind = 'reference')
+    SELECT ARRAY(SELECT DISTINCT concat_ws(' ', u.target, u.attnum, source)
+                 FROM unnest(uses) u, unnest(u.sources) source WHERE u.kind = 'reference')
 $$;
 
 -- Code can tie another column to one that has just followed, so it goes round until that brings none. `ignored` are

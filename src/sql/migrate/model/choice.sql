@@ -66,7 +66,8 @@ BEGIN
 END
 $$;
 
--- The keys of the tables that a call names, and the surveyed keys of its schemas. One that it leaves has a reason.
+-- The keys of the tables that a call names, and those of its schemas: primary keys, other columns that a sequence or
+-- the generator feeds, and keys that have a record. One that it leaves has a reason.
 -- A migration that is under way is always taken up again.
 CREATE FUNCTION _snowflake.chosen_keys(request _snowflake.request) RETURNS TABLE (rel regclass, col name, reason text)
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
@@ -81,8 +82,7 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
         WHERE (request.tables IS NULL OR request.schemas IS NOT NULL) AND (c.rel = ANY (request.tables)) IS NOT TRUE
           AND CASE WHEN is_key OR request.key IS NOT NULL THEN is_key
                    WHEN s.tbl IS NOT NULL THEN true
-                   WHEN c.has_source THEN _snowflake.type_class(_snowflake.base_type(c.rel, c.col)) = 'integer'
-                                          AND _snowflake.origin_of(c.rel, c.col) <> 'other' END
+                   WHEN c.has_source THEN _snowflake.origin_of(c.rel, c.col) IN ('counter', 'generator') END
     )
     SELECT key.rel, key.col, CASE WHEN count(x.rel) > 0 THEN 'it is in "exclude"' ELSE key.reason END
     FROM key LEFT JOIN unnest(_snowflake.excluded_columns(request.exclude, request.search_path)) x

@@ -59,7 +59,8 @@ BEGIN
         CASE WHEN r.verdict = 'embedded' THEN ' inside its values, where they cannot be changed'
              WHEN r.verdict = 'retype' OR k.change = 'widen' THEN ', and new IDs will not fit it'
              ELSE ', and would not change with them' END, '; ',
-        CASE WHEN r.verdict = 'embedded' AND k.change = 'restore' THEN 'accept this, and put the old keys there afterwards'
+        CASE WHEN r.verdict = 'embedded' AND k.change = 'restore'
+             THEN 'accept this, and put the old keys there afterwards'
              WHEN r.verdict = 'embedded' THEN format('accept this, and update it afterwards from %I', k.keep_old_as)
              WHEN r.verdict = 'retype' THEN 'change its type'
              WHEN said.entries IS NOT NULL

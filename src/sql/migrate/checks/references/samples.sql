@@ -138,8 +138,8 @@ RETURN format('array_remove(regexp_split_to_array(coalesce(%s::text, ''''), ''[^
 CREATE FUNCTION _snowflake.is_key_path(k _snowflake.key, col name) RETURNS boolean
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET enable_nestloop = on AS $$
     SELECT _snowflake.query_as_owner(k.tbl, format(
-        'SELECT ''{}''::text[] FROM (SELECT t.%1$I, %3$s FROM %2$s t WHERE t.%5$I::text ~ ''[0-9]'' LIMIT 100) h(id, path)'
-        ' HAVING max(cardinality(path)) > 1 AND 0.9 <= avg((path[cardinality(path)] = id OR EXISTS ('
+        'SELECT ''{}''::text[] FROM (SELECT t.%1$I, %3$s FROM %2$s t WHERE t.%5$I::text ~ ''[0-9]'' LIMIT 100)'
+        ' h(id, path) HAVING max(cardinality(path)) > 1 AND 0.9 <= avg((path[cardinality(path)] = id OR EXISTS ('
         'SELECT FROM %6$s p WHERE p.%1$I = path[cardinality(path)] AND %4$s = path[:cardinality(path) - 1]))::int)',
         k.col, _snowflake.rows_sql(k.tbl, false), _snowflake.numbers_sql(format('t.%I', col)),
         _snowflake.numbers_sql(format('p.%I', col)), col, k.tbl), '{}') IS NOT NULL

@@ -2,6 +2,7 @@
 
 -- A column; or a field of the JSON in one; or those rows of a polymorphic one that have one type.
 CREATE TYPE _snowflake.suspect AS (
+    place      int,      -- among the suspects
     rel        regclass,
     col        name,
     field      text,
@@ -75,8 +76,9 @@ RETURNS SETOF _snowflake.suspect LANGUAGE sql STABLE SET search_path = pg_catalo
         WHERE EXISTS (SELECT FROM (SELECT DISTINCT k.kind, k.change FROM unnest((m.job).keys) k) k
                       WHERE _snowflake.would_break(k.kind, k.change, class, is_narrow))
     )
-    SELECT attrelid::regclass, attname, NULL, CASE WHEN class <> 'json' THEN _snowflake.type_column(attrelid, attname) END,
-           NULL, _snowflake.snake_case(attname), relnamespace, class, is_array, is_narrow, is_key, NULL::text[]
+    SELECT NULL::int, attrelid::regclass, attname, NULL,
+           CASE WHEN class <> 'json' THEN _snowflake.type_column(attrelid, attname) END, NULL,
+           _snowflake.snake_case(attname), relnamespace, class, is_array, is_narrow, is_key, NULL::text[]
     FROM attribute JOIN type USING (atttypid, atttypmod)
 $$;
 
@@ -113,9 +115,19 @@ END
 $$;
 
 CREATE FUNCTION _snowflake.suspects(m _snowflake.migration, ignored _snowflake.table_column[])
-RETURNS _snowflake.suspect[] LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
-    SELECT ARRAY(SELECT part FROM _snowflake.changes_values((m.job).keys) reads_all,
-                                  _snowflake.loose_columns(m, ignored) s, _snowflake.with_parts(s, reads_all) part)
+RETURNS _snowflake.suspect[] LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    reads_all boolean := _snowflake.changes_values((m.job).keys);
+    suspect _snowflake.suspect;
+    suspects _snowflake.suspect[] := '{}'::_snowflake.suspect[];
+BEGIN
+    FOR suspect IN SELECT part.* FROM _snowflake.loose_columns(m, ignored) s, _snowflake.with_parts(s, reads_all) part
+    LOOP
+        suspect.place := cardinality(suspects) + 1;
+        suspects := suspects || suspect;
+    END LOOP;
+    RETURN suspects;
+END
 $$;
 
 -- A UUID column is read until a value turns up, since that may be all that gives it away.

@@ -3,7 +3,7 @@
 
 -- A NULL key stands for a table outside the job.
 CREATE TYPE _snowflake.suspicion AS (
-    place      int,      -- among the suspects
+    place      int,      -- the suspect's
     key_number int,
     likelihood int,      -- 3 to 1 by its name, and 0 if only its values can tell
     is_in_code boolean   -- code joins or copies the key to it
@@ -16,12 +16,11 @@ CREATE FUNCTION _snowflake.named_suspicions(keys _snowflake.key[], suspects _sno
 RETURNS SETOF _snowflake.suspicion
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET enable_nestloop = off AS $$
     WITH s AS MATERIALIZED (
-        SELECT (s).*, place::int, is_column, CASE
-                   WHEN is_column AND _snowflake.is_plain_key_name((s).spelled) THEN _snowflake.twin_name(s)
-                   WHEN is_column AND _snowflake.is_tree_name((s).spelled)
-                   THEN _snowflake.original_name((s).rel) || '_id' END AS twin
-        FROM (SELECT s, row_number() OVER (), s.field IS NULL AND s.type_col IS NULL FROM unnest(suspects) s)
-            listed(s, place, is_column)
+        SELECT s.*, is_column,
+               CASE WHEN NOT is_column THEN NULL
+                    WHEN _snowflake.is_plain_key_name(s.spelled) THEN _snowflake.twin_name(s)
+                    WHEN _snowflake.is_tree_name(s.spelled) THEN _snowflake.original_name(s.rel) || '_id' END AS twin
+        FROM unnest(suspects) s, LATERAL (SELECT s.field IS NULL AND s.type_col IS NULL) plain(is_column)
     ), name AS MATERIALIZED (
         SELECT row_number() OVER ()::int AS n, s.place, s.schema, x.*
         FROM s, unnest(ARRAY[spelled, twin]) WITH ORDINALITY x(name, choice)
@@ -72,8 +71,8 @@ CREATE FUNCTION _snowflake.open_suspicions(
 RETURNS SETOF _snowflake.suspicion
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET enable_nestloop = off AS $$
     WITH s AS MATERIALIZED (
-        SELECT s.rel, s.col, s.schema, s.type_value, s.ordinality::int AS place, n.key_number, n.likelihood
-        FROM unnest(suspects) WITH ORDINALITY s LEFT JOIN unnest(named) n ON n.place = s.ordinality
+        SELECT s.rel, s.col, s.schema, s.type_value, place, n.key_number, n.likelihood
+        FROM unnest(suspects) s LEFT JOIN unnest(named) n USING (place)
         WHERE s.type_col IS NOT NULL AND s.field IS NULL
     ), open AS MATERIALIZED (
         SELECT min(place) AS place, schema, array_agg(key_number) FILTER (WHERE type_value IS NOT NULL) AS named_keys
@@ -102,11 +101,9 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET enable_nestloop = 
         SELECT * FROM _snowflake.nearby_keys(ARRAY(SELECT k FROM unnest(keys) k WHERE k.change <> 'widen'),
                                              ARRAY(SELECT DISTINCT s.schema FROM unnest(suspects) s))
     ), s AS MATERIALIZED (
-        SELECT place::int, schema, kind, s
-        FROM (SELECT s, row_number() OVER () FROM unnest(suspects) s) listed(s, place)
-        JOIN (SELECT DISTINCT schema, kind FROM near) kinds ON kinds.schema = (s).schema
-        WHERE _snowflake.would_break(kind, 'renumber', (s).class, false)
-          AND NOT ((s).class = 'integer' AND (s).is_narrow)
+        SELECT place, schema, kind, s
+        FROM unnest(suspects) s JOIN (SELECT DISTINCT schema, kind FROM near) kinds USING (schema)
+        WHERE _snowflake.would_break(kind, 'renumber', s.class, false) AND NOT (s.class = 'integer' AND s.is_narrow)
     ), part AS MATERIALIZED (
         SELECT place, schema, s.kind, p.part
         FROM s, _snowflake.key_like_parts(_snowflake.sample_of(s.s, true), (s.s).is_array) p
@@ -122,14 +119,14 @@ $$;
 -- Lists of numbers in an integer key's own table: those that are named like a path, and those that prove to be one.
 CREATE FUNCTION _snowflake.path_suspicions(keys _snowflake.key[], suspects _snowflake.suspect[])
 RETURNS SETOF _snowflake.suspicion LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
-    SELECT place::int, k.number, 2, false
-    FROM (SELECT s, row_number() OVER () FROM unnest(suspects) s) listed(s, place) JOIN unnest(keys) k ON k.tbl = (s).rel
-    WHERE CASE WHEN k.change = 'widen' THEN (s).is_array AND _snowflake.is_path_name((s).spelled)
-               WHEN (s).field IS NOT NULL OR _snowflake.part_kind(k.kind) <> 'integer'
-                    OR NOT ((s).is_array OR (s).class IN ('text', 'ltree', 'json')) THEN false
+    SELECT place, k.number, 2, false
+    FROM unnest(suspects) s JOIN unnest(keys) k ON k.tbl = s.rel
+    WHERE CASE WHEN k.change = 'widen' THEN s.is_array AND _snowflake.is_path_name(s.spelled)
+               WHEN s.field IS NOT NULL OR _snowflake.part_kind(k.kind) <> 'integer'
+                    OR NOT (s.is_array OR s.class IN ('text', 'ltree', 'json')) THEN false
                WHEN NOT EXISTS (SELECT FROM unnest(_snowflake.sample_of(s, true)) v
-                                WHERE v ~ '[0-9]' AND (v !~ '[[:alpha:]]' OR (s).class = 'ltree')) THEN false
-               ELSE _snowflake.is_path_name((s).spelled) OR _snowflake.is_key_path(k, (s).col) END
+                                WHERE v ~ '[0-9]' AND (v !~ '[[:alpha:]]' OR s.class = 'ltree')) THEN false
+               ELSE _snowflake.is_path_name(s.spelled) OR _snowflake.is_key_path(k, s.col) END
 $$;
 
 -- From a use in code. It counts for a polymorphic column's types that name the key, or if there are none, for all.
@@ -138,14 +135,14 @@ CREATE FUNCTION _snowflake.code_suspicions(
 RETURNS SETOF _snowflake.suspicion
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET enable_nestloop = off AS $$
     SELECT place, number, 0, true
-    FROM (SELECT s.ordinality::int AS place, used.number, n.place IS NOT NULL AS is_named, s.type_value,
+    FROM (SELECT s.place, used.number, n.place IS NOT NULL AS is_named, s.type_value,
                  count(n.place) FILTER (WHERE s.type_value IS NOT NULL)
                      OVER (PARTITION BY s.rel, s.col, used.number) AS types
           FROM (SELECT DISTINCT u.target, a.attname, unnest(u.sources) AS number
                 FROM unnest(uses) u JOIN pg_attribute a ON (a.attrelid, a.attnum) = (u.target, u.attnum)
                 WHERE u.kind = 'reference') used
-          JOIN unnest(suspects) WITH ORDINALITY s ON (s.rel, s.col) = (used.target, used.attname)
-          LEFT JOIN unnest(named) n ON (n.place, n.key_number) = (s.ordinality, used.number)
+          JOIN unnest(suspects) s ON (s.rel, s.col) = (used.target, used.attname)
+          LEFT JOIN unnest(named) n ON (n.place, n.key_number) = (s.place, used.number)
           WHERE s.field IS NULL AND s.class NOT IN ('json', 'ltree')) met
     WHERE CASE WHEN types > 0 THEN is_named AND type_value IS NOT NULL ELSE type_value IS NULL END
 $$;
@@ -160,7 +157,7 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET enable_nestloop = 
         SELECT * FROM unnest(named)
         UNION ALL SELECT o.* FROM _snowflake.open_suspicions(
                       (m.job).keys, suspects, named, _snowflake.changes_values((m.job).keys)) o
-                  JOIN unnest(suspects) WITH ORDINALITY s ON s.ordinality = o.place
+                  JOIN unnest(suspects) s USING (place)
                   WHERE (s.rel, s.col) NOT IN (SELECT f.rel, f.col FROM unnest(m.family) f
                                                WHERE f.remaps AND f.when_value IS NOT NULL)
         UNION ALL SELECT * FROM _snowflake.blind_suspicions((m.job).keys, suspects)
@@ -169,7 +166,7 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET enable_nestloop = 
     )
     SELECT ARRAY(
         SELECT ROW(place, key_number, max(likelihood), bool_or(is_in_code))::_snowflake.suspicion
-        FROM raised JOIN unnest(suspects) WITH ORDINALITY s ON s.ordinality = place
+        FROM raised JOIN unnest(suspects) s USING (place)
         JOIN unnest((m.job).keys) k ON k.number = key_number
         WHERE _snowflake.would_break(k.kind, k.change, s.class, s.is_narrow)
           AND CASE WHEN s.type_value IS NULL
@@ -186,11 +183,10 @@ CREATE FUNCTION _snowflake.value_scores(
 RETURNS TABLE (place int, key_number int, tried bigint, matched bigint, is_proven boolean, is_inner boolean)
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET enable_nestloop = off AS $$
     WITH part AS MATERIALIZED (
-        SELECT listed.place::int, p.*
+        SELECT (s).place, p.*
         FROM _snowflake.changes_values(keys) reads_all,
-             (SELECT s, row_number() OVER () FROM unnest(suspects) s) listed(s, place),
-             _snowflake.key_like_parts(CASE WHEN listed.place IN (SELECT r.place FROM unnest(raised) r)
-                                            THEN _snowflake.sample_of(s, reads_all) END, (s).is_array) p
+             (SELECT s FROM unnest(suspects) s WHERE s.place IN (SELECT r.place FROM unnest(raised) r) OFFSET 0) x,
+             _snowflake.key_like_parts(_snowflake.sample_of(s, reads_all), (s).is_array) p
     ), key AS MATERIALIZED (
         SELECT k, k.number AS key_number, _snowflake.part_kind(k.kind) AS kind FROM unnest(keys) k
     ), trial AS MATERIALIZED (

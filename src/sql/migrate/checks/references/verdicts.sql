@@ -45,7 +45,7 @@ BEGIN
         SELECT s, k, r.*, v.tried, v.matched, v.is_proven IS TRUE AS is_proven, v.is_inner,
                claim.place IS NOT NULL AND (r.key_number = ANY (claim.numbers)) IS NOT TRUE AS is_disputed,
                r.likelihood + coalesce(v.matched::numeric / nullif(v.tried, 0), 0) AS weight
-        FROM unnest(raised) r JOIN (SELECT s, row_number() OVER () FROM unnest(suspects) s) listed(s, place) USING (place)
+        FROM unnest(raised) r JOIN unnest(suspects) s USING (place)
         JOIN unnest(keys) k ON k.number = r.key_number
         LEFT JOIN _snowflake.value_scores(keys, suspects, raised) v USING (place, key_number)
         LEFT JOIN claim USING (place)

@@ -215,6 +215,70 @@ def test_a_column_that_code_fills_from_two_tables_is_not_renumbered_unasked(conn
     assert advice(conn, blockers, "also") == []
 
 
+def test_nor_is_one_that_code_joins_in_some_rows(conn):
+    conn.execute(SERIAL + "CREATE TABLE c AS SELECT 'pen' AS kind, 1 AS target_id;"
+                 "CREATE VIEW v AS SELECT FROM books JOIN c ON target_id = id AND kind = 'book'")
+    blockers = found(conn, ["books"], "blocker", renumber=True)
+    assert [row.object for row in blockers] == ["public.c.target_id"]
+    assert advice(conn, blockers, "also") == []
+
+
+def test_nor_one_with_a_single_key_among_other_values(conn):
+    conn.execute(UUID + "CREATE TABLE c AS SELECT gen_random_uuid() AS x FROM generate_series(1, 9)"
+                 " UNION ALL (SELECT id FROM books LIMIT 1)")
+    assert [row.code for row in found(conn, ["books"], "blocker")] == ["likely_reference"]
+
+
+def test_nor_one_that_the_keys_owner_may_not_read(server):
+    with owned_database(server) as conn, superuser(server, conn) as admin:
+        conn.execute(UUID)
+        admin.execute("CREATE TABLE c AS SELECT id AS x FROM books")
+        assert [row.code for row in found(admin, ["books"], "blocker")] == ["likely_reference"]
+
+
+@pytest.mark.parametrize("schema, old", [(SERIAL, "9000 + n"), (UUID, "gen_random_uuid()")])
+def test_a_sample_of_deleted_rows_does_not_clear_a_name(conn, schema, old):
+    conn.execute(schema + f"""
+        CREATE TABLE c0 AS SELECT {old} AS book_id, 0 AS n FROM generate_series(1, 2000) n;
+        CREATE TABLE c (LIKE c0) PARTITION BY LIST (n); ALTER TABLE c ATTACH PARTITION c0 DEFAULT;
+        INSERT INTO c SELECT id, 0 FROM books""")
+    assert advice(conn, found(conn, ["books"], "blocker", renumber=True), "also") == [
+        "public.c.book_id -> public.books"]
+
+
+@pytest.mark.parametrize("schema, options",
+                         [(SERIAL, {}), (SERIAL, {"renumber": True}), (UUID, {})],
+                         ids=["widened", "renumbered", "uuid"])
+def test_tombstones_get_room_though_none_has_a_row(conn, schema, options):
+    conn.execute(schema + """CREATE TABLE deleted_books AS WITH gone AS (
+        DELETE FROM books WHERE title > 'no. 5' RETURNING id) TABLE gone""")
+    for blocker in found(conn, ["books"], "blocker", **options):
+        conn.execute(blocker.sql)
+    migrate(conn, "books", **options)
+    conn.execute("INSERT INTO books DEFAULT VALUES; INSERT INTO deleted_books SELECT id FROM books")
+
+
+def test_a_whole_run_goes_back_with_its_polymorphic_column(conn):
+    conn.execute(SERIAL + RAILS + "CREATE TABLE users (id serial PRIMARY KEY)")
+    migrate_all(conn)
+    conn.execute("""INSERT INTO users DEFAULT VALUES; INSERT INTO photos DEFAULT VALUES;
+                    INSERT INTO books (title) VALUES ('new');
+                    INSERT INTO c SELECT 'Shop::Book', id, title FROM books WHERE title = 'new';
+                    INSERT INTO c SELECT 'Photo', id FROM photos""")
+    call(conn, "snowflake_migrate_undo_all", None, renumber=True)
+    assert joined(conn, "c.item_id") == (51, 51)
+    assert one(conn, "SELECT item_id FROM c WHERE item_type = 'Photo'") == 1
+    assert column_type(conn, "c", "item_id") == "integer"
+
+
+def test_undo_gives_no_orphan_a_parent(conn):
+    conn.execute(COLUMNS["name"][0] + "; INSERT INTO c VALUES (51)")
+    migrate(conn, "books")
+    conn.execute("INSERT INTO books DEFAULT VALUES")
+    with fails("55000", "old_or_new"):
+        undo(conn, "books", renumber=True)
+
+
 def test_types_that_name_no_table_get_no_advice_to_guess(conn):
     conn.execute(SERIAL + "CREATE TABLE c AS SELECT id % 2 owner_type, id owner_id FROM books")
     blockers = found(conn, ["books"], "blocker", renumber=True)

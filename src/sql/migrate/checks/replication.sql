@@ -61,8 +61,8 @@ LANGUAGE sql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
              'new snapshot'
         WHEN remaps
         THEN 'subscribers would keep the old keys of %s, so later updates and deletes would miss their rows. Drop '
-             'each subscription, migrate, give the subscribers'' tables the new columns and types, empty them, and '
-             'subscribe again'
+             'each subscription, migrate, give the subscribers the new schema, with any table that the migration '
+             'has added, empty their tables, and subscribe again'
         WHEN kind = 'slot' THEN 'its consumer must take 64-bit values in %s first'
         WHEN kind = 'pglogical'
         THEN 'subscribers must widen %s too, and pglogical sends integers in binary, so the types must never differ '

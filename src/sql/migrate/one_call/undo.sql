@@ -44,8 +44,12 @@ BEGIN
         RETURN k;
     END IF;
     k.keep_old_as := NULL;
-    k.also := _snowflake.lasting_references(k, _snowflake.record_of(k.tbl, k.col), exclude, false);
     k.unasked := _snowflake.recorded_finds(_snowflake.record_of(k.tbl, k.col));
+    -- A polymorphic column was widened for any key that might come. Which have come is found out anew.
+    k.also := ARRAY(
+        SELECT r FROM unnest(_snowflake.lasting_references(k, _snowflake.record_of(k.tbl, k.col), exclude, false)) r
+        WHERE (renumbers AND r.when_col IS NULL AND ROW(r.rel, r.col)::_snowflake.table_column = ANY (k.unasked)
+               AND _snowflake.type_column(r.rel, r.col) IS NOT NULL) IS NOT TRUE);
     IF renumbers AND _snowflake.has_rows(_snowflake.new_rows_query(k)) THEN
         k.change := 'restore';
     END IF;

@@ -91,7 +91,7 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
 $$;
 
 -- A member's other values stay as they are, and so must not be a key that a row is about to get. But a column that was
--- not known to hold the key may have old keys, which rightly find their rows again.
+-- not known to hold a renumbered key may have old keys, which rightly find their rows again.
 CREATE FUNCTION _snowflake.left_value_findings(k _snowflake.key, f _snowflake.member)
 RETURNS SETOF _snowflake.finding LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -103,7 +103,7 @@ BEGIN
         RETURN;
     END IF;
     RETURN QUERY SELECT * FROM _snowflake.malformed_value_blockers(k, f, others);
-    IF (f.rel, f.col) NOT IN (SELECT c.rel, c.col FROM unnest(k.unasked) c) THEN
+    IF NOT k.was_renumbered OR (f.rel, f.col) NOT IN (SELECT c.rel, c.col FROM unnest(k.unasked) c) THEN
         RETURN QUERY SELECT * FROM _snowflake.row_finding(
             'blocker', 'old_or_new', name, ARRAY[k.number],
             format('%s AND EXISTS (SELECT FROM (%s) pairs(id, old_key) WHERE old_key = %s)', others,

@@ -68,11 +68,13 @@ BEGIN
                          CASE k.change WHEN 'restore' THEN ' to snowflake_migrate() first' END)
              WHEN s.type_col IS NOT NULL
              THEN format('name it in "also", with "when" and each value of %I that stands for such a table', s.type_col)
-             ELSE 'it seems to hold another table''s too; name it in "also" if it does not' END,
+             ELSE 'it may hold another table''s too; name it in "also", with "when" if only some rows are this '
+                  'table''s' END,
         format('. If it is no reference, pass exclude => ARRAY[%s]', said.exclusions));
     f.sql := CASE WHEN r.verdict = 'retype'
                   THEN format('ALTER TABLE %s ALTER COLUMN %I TYPE %s', s.rel, s.col,
-                              CASE s.class WHEN 'integer' THEN 'bigint' ELSE 'text' END)
+                              CASE WHEN s.class IN ('integer', 'numeric') THEN 'bigint' ELSE 'text' END
+                              || CASE WHEN s.is_array THEN '[]' ELSE '' END)
                   WHEN s.type_col IS NOT NULL AND said.entries IS NULL AND r.verdict = 'doubt'
                   THEN format('SELECT %I, count(*) FROM %s GROUP BY 1', s.type_col, s.rel) END;
     RETURN f;

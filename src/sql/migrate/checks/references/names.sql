@@ -59,6 +59,14 @@ BEGIN
 END
 $$;
 
+-- Whether a table has a column that may say what its other columns refer to.
+CREATE FUNCTION _snowflake.has_kinds(rel regclass) RETURNS boolean
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT EXISTS (SELECT FROM pg_attribute a
+                   WHERE a.attrelid = rel AND a.attnum > 0 AND _snowflake.snake_case(a.attname)
+                         ~ '(^|_)(type|kind|table|tbl|model|class|entity|resource|source)(_?name|_id)?$')
+$$;
+
 -- Whether a column's name says that it holds a row of its own table, or a path of them.
 CREATE FUNCTION _snowflake.is_tree_name(spelled text) RETURNS boolean
 LANGUAGE sql IMMUTABLE STRICT

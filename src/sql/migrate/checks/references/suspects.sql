@@ -92,7 +92,8 @@ BEGIN
         PERFORM pg_relation_size(s.rel);  -- waits for a table that is locked, which a sample would pass over
     END IF;
     IF reads_all AND s.class IN ('json', 'text', 'ltree') THEN
-        s.sample := _snowflake.sample(s.rel, s.col, s.class <> 'text');
+        s.sample := _snowflake.sample(  -- text is common, so where there are statistics those must do
+            s.rel, s.col, s.class <> 'text' OR (SELECT c.reltuples <= 0 FROM pg_class c WHERE c.oid = s.rel));
     END IF;
     IF s.class = 'json' OR s.class = 'text' AND s.sample[1] ~ '^[[{]' AND NOT s.is_array THEN
         FOR part.field, part.sample, part.is_array IN SELECT * FROM _snowflake.json_fields(s.sample) LOOP

@@ -14,7 +14,7 @@ CREATE TYPE _snowflake.likely_reference AS (
     verdict     text
 );
 
--- The suspicions that the values do not clear, each suspect with its likeliest keys. Small integers match by chance,
+-- The suspicions that a sample does not clear, each suspect with its likeliest keys. Small integers match by chance,
 -- so a weak name needs most of them to, and with no name they count for nothing.
 CREATE FUNCTION _snowflake.likely_references(
     m _snowflake.migration, uses _snowflake.key_use[], ignored _snowflake.table_column[])
@@ -49,10 +49,10 @@ BEGIN
         JOIN unnest(keys) k ON k.number = r.key_number
         LEFT JOIN _snowflake.value_scores(keys, suspects, raised) v USING (place, key_number)
         LEFT JOIN claim USING (place)
-        WHERE CASE WHEN r.is_in_code OR v.is_proven OR (s).type_value IS NOT NULL AND r.likelihood > 1 THEN true
+        WHERE CASE WHEN r.is_in_code OR v.is_proven OR r.likelihood > 1 THEN true
                    WHEN v.matched IS NULL OR k.change = 'restore' OR k.change = 'widen' AND (s).type_col IS NOT NULL
                         AND r.likelihood = 1 AND NOT k.is_named THEN r.likelihood > 0
-                   WHEN r.likelihood > 1 OR r.likelihood = 1 AND (s).type_col IS NOT NULL THEN v.matched > 0
+                   WHEN r.likelihood = 1 AND (s).type_col IS NOT NULL THEN v.matched > 0
                    ELSE r.likelihood = 1 AND v.matched > 0 AND v.matched >= v.tried * 0.5 END
     ), ranked AS (
         SELECT *, row_number() OVER best, max(weight) OVER (PARTITION BY place) AS top,
@@ -75,16 +75,27 @@ BEGIN
 END
 $$;
 
--- Whether any row of a column has one of the IDs that undo takes back. A sample would miss the few that are new.
-CREATE FUNCTION _snowflake.holds_ids(s _snowflake.suspect, k _snowflake.key) RETURNS boolean
+-- Whether any row of a column has a key that is to change. A sample can miss the few that do.
+CREATE FUNCTION _snowflake.holds_keys(s _snowflake.suspect, k _snowflake.key) RETURNS boolean
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET enable_nestloop = on AS $$
     SELECT _snowflake.query_as_owner(s.rel, format(
-        'SELECT ''{}''::text[] FROM (SELECT %s AS id FROM %s t%s) held JOIN %s k ON k.%I::text = held.id::text'
-        ' WHERE k.%5$I >= %s LIMIT 1', format(CASE WHEN s.is_array THEN 'unnest(t.%I)' ELSE 't.%I' END, s.col), s.rel,
+        'SELECT ''{}''::text[] FROM (SELECT %s AS id FROM %s t%s) held'
+        ' JOIN %s k ON k.%I::text = held.id::text%s LIMIT 1',
+        format(CASE WHEN s.is_array THEN 'unnest(t.%I)' ELSE 't.%I' END, s.col), s.rel,
         CASE WHEN s.type_value IS NOT NULL THEN format(' WHERE t.%I::text = $1[1]', s.type_col) END, k.tbl, k.col,
-        CASE WHEN k.was_renumbered THEN 1
-             ELSE coalesce((_snowflake.record_of(k.tbl, k.col)->>'first_id')::bigint, 9223372036854775807) END),
+        CASE WHEN k.change = 'restore' AND NOT k.was_renumbered
+             THEN format(' WHERE k.%I >= %L::bigint', k.col, _snowflake.record_of(k.tbl, k.col)->>'first_id') END),
         ARRAY[s.type_value]) IS NOT NULL
+$$;
+
+-- Whether values that are no keys may have been: they are in a table of history, or below the key's highest.
+CREATE FUNCTION _snowflake.may_hold_deleted_keys(s _snowflake.suspect, k _snowflake.key) RETURNS boolean
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET enable_nestloop = on AS $$
+    SELECT _snowflake.original_name(s.rel) IS NOT NULL OR k.kind = 'integer' AND _snowflake.query_as_owner(
+        k.tbl, format('SELECT $1 FROM %s HAVING max(%I) > $1[1]::bigint', k.tbl, k.col), ARRAY(
+            SELECT min(p.part::bigint)::text
+            FROM _snowflake.key_like_parts(_snowflake.sample_of(s, false), s.is_array) p
+            WHERE p.kind = 'integer')) IS NOT NULL
 $$;
 
 -- Whether another key's record says that these rows of the column are its own.
@@ -115,10 +126,43 @@ LANGUAGE sql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
     FROM unnest(sample) value WHERE value ~ '[0-9]'
 $$;
 
+-- Undo changes only the values that are the key's IDs. Those of a widened key are no other's.
+CREATE FUNCTION _snowflake.undo_verdict(r _snowflake.likely_reference, is_untyped boolean) RETURNS text
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT CASE WHEN NOT _snowflake.holds_keys(r.suspect, r.key) THEN NULL
+                WHEN NOT (r.key).was_renumbered THEN 'follow'
+                WHEN _snowflake.is_recorded_elsewhere(r.suspect, r.key) THEN NULL
+                WHEN is_untyped THEN 'doubt'
+                WHEN r.is_in_code OR r.likelihood > 1 AND r.is_best AND NOT r.is_disputed THEN 'follow'
+                WHEN NOT _snowflake.shares_ids(r.key) THEN 'follow'
+                WHEN r.is_best AND NOT r.is_disputed THEN 'doubt' END
+$$;
+
+-- Values prove a reference if most are keys, or if its name says so too. The old values of orphans are saved where
+-- the key's owner reads them, so a column that is closed to that role does not follow unasked.
+CREATE FUNCTION _snowflake.renumbering_verdict(r _snowflake.likely_reference, is_untyped boolean) RETURNS text
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    s _snowflake.suspect := r.suspect;
+    k _snowflake.key := r.key;
+BEGIN
+    IF is_untyped AND _snowflake.sample_of(s, true) = '{}' THEN
+        RETURN CASE WHEN s.is_narrow THEN 'retype' END;
+    ELSIF is_untyped OR r.is_disputed OR s.is_key THEN
+        RETURN 'doubt';
+    ELSIF k.kind IN ('integer', 'digits') THEN
+        RETURN CASE WHEN r.is_in_code THEN 'follow' ELSE 'doubt' END;
+    END IF;
+    RETURN CASE WHEN (r.is_in_code OR r.matched > 0 AND (r.likelihood > 1 OR r.is_proven AND 2 * r.matched >= r.tried))
+                     AND has_column_privilege(_snowflake.owner_of(k.tbl), s.rel, s.col, 'SELECT')
+                THEN 'follow' ELSE 'doubt' END;
+END
+$$;
+
 --   follow    it joins the key's family
 --   doubt     it blocks, until the user says whether it is a reference
 --   embedded  it blocks, since no migration can change the keys in it
---   retype    it blocks: it is empty and polymorphic, so any type may come, and new IDs will not fit
+--   retype    it blocks: it has no key to change yet, but new IDs will not fit
 --   mention   it cannot be known, or the key's renumbering is past
 --   NULL      no harm will come to it
 CREATE FUNCTION _snowflake.verdict_on(r _snowflake.likely_reference) RETURNS text
@@ -127,6 +171,7 @@ DECLARE
     s _snowflake.suspect := r.suspect;
     k _snowflake.key := r.key;
     is_untyped boolean := s.type_col IS NOT NULL AND s.type_value IS NULL AND r.likelihood < 3;
+    is_name_only boolean := r.matched = 0 AND r.likelihood > 1 AND NOT r.is_in_code AND s.type_value IS NULL;
 BEGIN
     IF r.is_inner THEN
         RETURN CASE WHEN (k.change = 'renumber' AND r.matched > 0 OR k.change = 'restore' AND r.is_proven)
@@ -135,21 +180,16 @@ BEGIN
           OR NOT r.is_in_code AND NOT _snowflake.owns(s.rel) THEN
         RETURN 'mention';
     ELSIF k.change = 'restore' THEN
-        RETURN CASE WHEN NOT _snowflake.holds_ids(s, k) THEN NULL
-                    WHEN NOT k.was_renumbered THEN 'follow'
-                    WHEN _snowflake.is_recorded_elsewhere(s, k) THEN NULL
-                    WHEN is_untyped THEN 'doubt'
-                    WHEN r.is_in_code OR r.likelihood > 1 AND r.is_best AND NOT r.is_disputed THEN 'follow'
-                    WHEN NOT _snowflake.shares_ids(k) THEN 'follow'
-                    WHEN r.is_best AND NOT r.is_disputed THEN 'doubt' END;
+        RETURN _snowflake.undo_verdict(r, is_untyped);
+    ELSIF is_name_only THEN
+        RETURN CASE WHEN r.tried = 0 THEN NULL
+                    WHEN k.change = 'renumber' AND _snowflake.holds_keys(s, k) THEN 'doubt'
+                    WHEN NOT (s.is_narrow AND _snowflake.may_hold_deleted_keys(s, k)) THEN NULL
+                    WHEN k.change = 'renumber' THEN 'retype' ELSE 'follow' END;
     ELSIF k.change = 'widen' THEN  -- only digits as text could lose by it, as they become bigint
         RETURN CASE WHEN s.is_narrow AND (s.class <> 'text' OR k.kind = 'integer') OR r.is_in_code OR r.matched > 0
                     THEN 'follow' ELSE 'doubt' END;
-    ELSIF is_untyped AND _snowflake.sample_of(s, true) = '{}' THEN
-        RETURN CASE WHEN s.is_narrow THEN 'retype' END;
     END IF;
-    RETURN CASE WHEN is_untyped OR r.is_disputed OR s.is_key THEN 'doubt'
-                WHEN r.is_in_code OR k.kind IN ('uuid', 'text') AND (r.is_proven OR r.likelihood > 1 AND r.matched > 0)
-                THEN 'follow' ELSE 'doubt' END;
+    RETURN _snowflake.renumbering_verdict(r, is_untyped);
 END
 $$;

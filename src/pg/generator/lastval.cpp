@@ -31,7 +31,7 @@ int ids_to_store = 0;
 
 int readers = 0;                   // the watches that are for lastval()
 int64_t unstored = LastId::kNone;  // the ID that was claimed last, until it is stored
-MemoryContext writing = nullptr;   // of the innermost running query, if that writes rows
+MemoryContext writing = nullptr;   // of the innermost running query, if that has one write
 
 Oid known_sequence = InvalidOid;
 bool sequence_is_known = false;
@@ -140,6 +140,14 @@ bool writes_identity(const EState* state) {
     return false;
 }
 
+// With several writes, a row's ID may be followed by another table's number, which is then the
+// later.
+bool has_one_write(const QueryDesc* query) {
+    const EState* state = query->estate;
+    if (!query->plannedstmt->hasModifyingCTE) return state->es_opened_result_relations != NIL;
+    return query->operation == CMD_SELECT && list_length(state->es_auxmodifytables) == 1;
+}
+
 // The arguments after the first differ among versions.
 template <typename... Rest>
 void on_run(QueryDesc* query, Rest... rest) {
@@ -147,7 +155,7 @@ void on_run(QueryDesc* query, Rest... rest) {
     if (writes_identity(state)) watch(state->es_query_cxt, end_watch);
     if (last_id.watches != 0) settle_lastval();
     MemoryContext outer = writing;
-    writing = state->es_opened_result_relations != NIL ? state->es_query_cxt : nullptr;
+    writing = has_one_write(query) ? state->es_query_cxt : nullptr;
     PG_TRY();
     { (next_run_hook != nullptr ? next_run_hook : standard_ExecutorRun)(query, rest...); }
     PG_FINALLY();

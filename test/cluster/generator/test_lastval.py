@@ -27,6 +27,10 @@ DRAWS = [
     "INSERT INTO visit DEFAULT VALUES RETURNING id",
     "INSERT INTO ticket DEFAULT VALUES RETURNING id",
     "INSERT INTO ticket (n) SELECT * FROM next_id() RETURNING id",
+    f"WITH made AS ({INSERT}) INSERT INTO ticket (n) SELECT id FROM made RETURNING id",
+    f"WITH made AS ({INSERT}) INSERT INTO visit SELECT FROM made RETURNING id",
+    "WITH made AS (INSERT INTO visit DEFAULT VALUES RETURNING id) "
+    "INSERT INTO orders (n) SELECT id FROM made RETURNING id",
     "SELECT next_visit()",
     "SELECT nextval('visit_id_seq') FROM snowflake_nextval()",
     "SELECT snowflake_nextval() FROM nextval('visit_id_seq')",
@@ -115,6 +119,12 @@ def test_a_trigger_sees_the_id_and_its_own_draw_is_later(app, when):
         for visit in [1, 2, 3]:
             app.execute(INSERT)
             assert one(app, LAST) == visit
+
+
+def test_a_lone_write_in_with_gives_the_id_before_the_rows_number(connect_to_extension):
+    with connect_to_extension() as conn:
+        conn.execute("ALTER TABLE orders ADD old_id serial")
+        assert one(conn, f"WITH made AS ({INSERT}) TABLE made") == one(conn, LAST)
 
 
 def copy_rows(conn, table):

@@ -50,6 +50,8 @@ def summary(conn):
     (SERIAL + CHILD + "INSERT INTO t DEFAULT VALUES",
      "INSERT INTO c VALUES (currval(pg_get_serial_sequence('t', 'id')))", "t_id_seq"),
     (SERIAL + "CREATE TABLE log (what int)", "INSERT INTO log SELECT id FROM t", "log.what"),
+    (SERIAL, "DELETE FROM t WHERE id < (SELECT max(id) FROM t) - 1000", "subtracting"),
+    (SERIAL + "INSERT INTO t DEFAULT VALUES", "SELECT lastval()::int", "casts"),
     (UUID, "DELETE FROM t WHERE id = gen_random_uuid()", "bigint = uuid")])
 def test_an_unsafe_statement_blocks_until_accepted(client, schema, statement, text):
     client.execute(schema)
@@ -79,6 +81,14 @@ def test_ordinary_statements_are_parsed_and_pass(client, kind, key):
     assert told(about_clients(client, renumber=True)) == ""
     assert "parsed" not in summary(client)
     assert one(client, "SELECT count(*) FROM t") == 5
+
+
+def test_lastval_and_paging_pass(client):
+    client.execute(SERIAL + "CREATE TABLE u (id serial, n int); INSERT INTO u DEFAULT VALUES")
+    for statement in ["SELECT lastval()", "INSERT INTO u (n) VALUES (lastval())",
+                      "SELECT FROM t WHERE id >= 5 + 1 ORDER BY id LIMIT 9"]:
+        client.execute(statement)
+    assert told(about_clients(client)) == ""
 
 
 def test_a_sequence_with_no_name_only_warns(client):

@@ -10,6 +10,10 @@ BIG = SERIAL.replace("serial", "bigserial")
 CHILD = "CREATE TABLE c (t_id int REFERENCES t, note text);"
 SHARED = SERIAL + "CREATE TABLE u (id bigint DEFAULT nextval('t_id_seq'));"
 LOOK_UP = function("look_up(wanted int)", "SELECT name FROM t WHERE id = wanted", "text", "sql")
+WIDE_LOOK_UP = LOOK_UP.replace(" int", " bigint")
+NEWEST = function("newest()", "SELECT max(id) FROM t", "bigint", "sql")
+ADD = "INSERT INTO t DEFAULT VALUES;"
+PREFS = "CREATE TABLE prefs (j jsonb, who text);"
 BOUNDS = "SELECT min(id), max(id) INTO low, high FROM t;"
 
 
@@ -40,8 +44,7 @@ UNSAFE = {
     "result": (SERIAL + query("SELECT max(id) FROM t", "int"), "make the result bigint"),
     "result column": (SERIAL + function("f()", "BEGIN RETURN QUERY SELECT name, id % 2 FROM t; END",
                                         "TABLE (a text, b int)"), "make result column b bigint"),
-    "a function's key": (SERIAL + function("newest()", "SELECT max(id) FROM t", "bigint", "sql")
-                         + routine("NULL", "x int := newest();"), "variable x"),
+    "a function's key": (SERIAL + NEWEST + routine("NULL", "x int := newest();"), "variable x"),
     "narrow setting": (SERIAL + "CREATE POLICY p ON t USING (id = current_setting('a.b')::int)",
                        "reads a value for public.t.id as integer"),
     "narrow list": (SERIAL + function("f(p text)", """BEGIN
@@ -81,6 +84,29 @@ UNSAFE = {
     "FOR": (BIG + routine(BOUNDS + "FOR i IN low..high LOOP END LOOP"), "variable i"),
     "recursion": (BIG + """CREATE VIEW v AS WITH RECURSIVE r(n) AS (SELECT min(id) FROM t
         UNION SELECT n + 100 FROM r WHERE n < (SELECT max(id) FROM t)) TABLE r""", "steps"),
+    "capped log": (BIG + trigger("DELETE FROM t WHERE id <= NEW.id - 1000"), "subtracting"),
+    "pruned": (SERIAL + routine("DELETE FROM t WHERE id < (SELECT max(id) FROM t) - 1000"),
+               "subtracting"),
+    "last ten": (SERIAL + view("id > (SELECT greatest(max(id) - 10, 0) FROM t)"), "subtracting"),
+    "row before": (SERIAL + view("(SELECT name FROM t b WHERE b.id = t.id - 1)"), "lag()"),
+    "last two": (SERIAL + routine(BOUNDS + "PERFORM FROM t WHERE id >= high - 1"), "subtracting"),
+    "neighbours": (SERIAL + CHILD + view(
+        "(SELECT count(*) FROM c WHERE t_id BETWEEN id AND id + 5)"), "adding"),
+    "cutoff": (SERIAL + routine("""FOR i IN 1..3 LOOP SELECT max(id) INTO high FROM t;
+        low := high - i; DELETE FROM t WHERE id < low; END LOOP"""), "subtracting"),
+    "view of a call": (SERIAL + NEWEST + "CREATE VIEW v AS SELECT newest() x;"
+                       "CREATE VIEW w AS SELECT x * 10 FROM v", "view public.w"),
+    "lastval returned": (SERIAL + function("f()", f"BEGIN {ADD} RETURN lastval(); END", "int"),
+                         "make the result bigint"),
+    "lastval cast": (SERIAL + query(ADD + "SELECT lastval()::int"), "casts"),
+    "lastval kept": (SERIAL + CHILD + routine(
+        ADD + "INSERT INTO c VALUES (lastval()); SELECT lastval() INTO x", "x int;"), "variable x"),
+    "record set": (SERIAL + function("f(j jsonb)", """BEGIN
+        DELETE FROM t USING jsonb_to_recordset(j) x(id int) WHERE t.id = x.id; END"""),
+                   "as integer"),
+    "temporary table": (SERIAL + routine(
+        "CREATE TEMP TABLE tt (n text, id int); INSERT INTO tt SELECT name, id FROM t"),
+        "make column tt.id bigint"),
     "currval": (SERIAL + query("SELECT currval('t_id_seq')"), "sequence public.t_id_seq"),
     "serial sequence": (SERIAL + query("SELECT currval(pg_get_serial_sequence('t', 'id'))"),
                         "public.t_id_seq"),
@@ -118,11 +144,50 @@ CONSTANTS = {
     "fallback": CHILD + "CREATE VIEW v AS SELECT coalesce(t_id, 1) FROM c",
     "variable": routine("DELETE FROM t WHERE id = admin", "admin CONSTANT int := 1;"),
     "function": query("SELECT 1", "int") + "CREATE VIEW v AS SELECT FROM t WHERE id = f()",
-    "argument": LOOK_UP.replace(" int", " bigint") + routine("PERFORM look_up(1)"),
+    "argument": WIDE_LOOK_UP + routine("PERFORM look_up(1)"),
+    "a view's call": WIDE_LOOK_UP + "CREATE VIEW v AS SELECT look_up(1)",
+    **{f"a {kind}'s call": WIDE_LOOK_UP + "CREATE TABLE s (x text);" + sql for kind, sql in {
+        "policy": "CREATE POLICY p ON s USING (x = look_up(1))",
+        "rule": "CREATE RULE r AS ON INSERT TO s DO ALSO SELECT look_up(1)",
+        "default": "ALTER TABLE s ALTER x SET DEFAULT look_up(1)",
+        "check": "ALTER TABLE s ADD CHECK (x <> look_up(1))",
+        "generated column": "ALTER FUNCTION look_up IMMUTABLE;"
+                            "ALTER TABLE s ADD y text GENERATED ALWAYS AS (look_up(1)) STORED",
+    }.items()},
+    "stored fallback": CHILD + function(
+        "f(u bigint)", "INSERT INTO c VALUES (coalesce(u, 1))", language="sql"),
+    "argument's default": CHILD + function(
+        "f(OUT n int, a text, u bigint = 1)", "BEGIN INSERT INTO c VALUES (u); END", "int"),
     "a row that is 0": "INSERT INTO t VALUES (0); CREATE VIEW v AS SELECT FROM t WHERE id <> 0",
 }
 
+EMBEDDED = {
+    "field": "id = (j ->> 'boss')::bigint",
+    "subscript": "id = j['boss']::bigint",
+    "piece": "id::text = split_part(who, ':', 2)",
+    "prefix": "who = 'user:' || id",
+    "pattern": "who LIKE format('%%/%s/%%', id)",
+    "contained": "j @> jsonb_build_object('boss', id)",
+    "field's name": "j ? id::text",
+}
+
 SAFE = {
+    "next page": routine(BOUNDS + """PERFORM FROM t WHERE id >= low + 1 AND id <= high - 1;
+        low := low + 1; PERFORM FROM t WHERE id BETWEEN low AND high AND high + 1 > id"""),
+    "batches of rows": routine("""high := 0; LOOP SELECT min(id) INTO low FROM t WHERE id > high;
+        EXIT WHEN low IS NULL; high := low + 999;
+        DELETE FROM t WHERE id BETWEEN low AND high; END LOOP"""),
+    "no limit": function("f(a bigint = 1, b bigint = NULL, c bigint = 0, d text = 'all')", """BEGIN
+        PERFORM FROM t WHERE id >= a AND id <= coalesce(b, 9223372036854775807) AND id <> c
+        OR id::text = d; END"""),
+    "a message's key": PREFS + trigger(
+        "PERFORM FROM t WHERE id = (NEW.j ->> 'id')::bigint", table="prefs") + function(
+        "f(j jsonb)", """BEGIN INSERT INTO prefs SELECT to_jsonb(id), 'user:' || id FROM t
+        WHERE id = (f.j ->> 'id')::bigint OR 'user:' || id = f.j ->> 'who'; END"""),
+    "another table's lastval": "CREATE TABLE u (n serial);" + routine(
+        ADD + "INSERT INTO u DEFAULT VALUES; x := lastval()", "x int;"),
+    "wide temporary table": routine("""CREATE TEMP TABLE tt (n int, id bigint);
+        INSERT INTO tt (id, n) SELECT id, 1 FROM t"""),
     "values": view("""concat(min(id), max(id) + 1, count(DISTINCT id), sum(id), avg(id),
         coalesce(max(id), 0), array_agg(id ORDER BY id), string_agg(id::text, ','),
         jsonb_agg(jsonb_build_object('id', id)), jsonb_object_agg(id, name), max(id % 16),
@@ -168,7 +233,7 @@ SAFE = {
 
 def about_code(conn, **options):
     return [row for row in found(conn, **options) if row.severity == "blocker"
-            or row.code in ("unsafe_use", "key_constant", "unread_code")]
+            or row.code in ("unsafe_use", "key_constant", "embedded_key", "unread_code")]
 
 
 def assert_blocks(conn, code, text, **options):
@@ -199,6 +264,13 @@ def test_a_constant_blocks_a_renumbering_only(conn, case):
     conn.execute(SERIAL + CONSTANTS[case])
     assert told(about_code(conn)) == ""
     assert_blocks(conn, "key_constant", "by the constant", renumber=True)
+
+
+@pytest.mark.parametrize("case", EMBEDDED)
+def test_a_key_inside_a_value_blocks_a_renumbering_only(conn, case):
+    conn.execute(SERIAL + PREFS + f"CREATE VIEW v AS SELECT FROM t JOIN prefs ON {EMBEDDED[case]}")
+    assert told(about_code(conn)) == ""
+    assert_blocks(conn, "embedded_key", "inside the values of public.prefs.", renumber=True)
 
 
 @pytest.mark.parametrize("renumber", [False, True])

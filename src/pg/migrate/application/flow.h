@@ -17,6 +17,12 @@ constexpr int kIdDigits = 19;
 // How much of a key a value holds. kPart is as large as a key, such as id + 1 or 'p' || id.
 enum class Holds : uint8 { kNothing, kPart, kKey };
 
+// The table's column that a value was taken out of, as by ->> or split_part().
+struct Piece {
+    Oid rel;
+    AttrNumber attnum;
+};
+
 // What is known of an expression's value.
 struct Term {
     Oid type;            // after the migration
@@ -24,19 +30,24 @@ struct Term {
     int32 typmod;        // after the migration
     Bitmapset* sources;  // the family's columns that give it its value or its new type
     Holds holds;
-    int added;  // the characters or digits that it has besides the key's, at least
-    Oid rel;    // with attnum: the table's column that it plainly is
+    int added;           // the characters or digits that it has besides the key's, at least
+    int offset;          // for a key plus an amount: 1 or -1 if it is just that, and otherwise more
+    Bitmapset* in_json;  // the family's columns that were written into it
+    Piece piece;
+    Oid rel;  // with attnum: the table's column that it plainly is
     AttrNumber attnum;
-    Variable* variable;   // the routine's variable that it plainly is
-    const char* name;     // as a query's output
-    Oid star_of;          // the table whose * it is a part of
-    Oid json_of;          // the table whose row it is, as JSON
-    const char* literal;  // its text, if it is a constant or one of several
-    int at_least;         // for a width, what it is known to reach
-    Oid narrowed_to;      // the narrow type that it was read as, from a text or a parameter
-    List* stepped_from;   // the Variables that it is an offset from, as in low + 1000
-    Oid sequence;         // the one that it names or comes from, if that is known
+    Variable* variable;    // the routine's variable that it plainly is
+    const char* name;      // as a query's output
+    Oid star_of;           // the table whose * it is a part of
+    Oid json_of;           // the table whose row it is, as JSON
+    const char* literal;   // its text, if it is a constant or one of several
+    const char* fallback;  // a constant that it may be, as in coalesce(wanted, 1)
+    int at_least;          // for a width, what it is known to reach
+    Oid narrowed_to;       // the narrow type that it was read as, from a text or a parameter
+    List* stepped_from;    // the Variables that it is an offset from, as in low + 1000
+    Oid sequence;          // the one that it names or comes from, if that is known
     bool from_sequence;
+    bool is_lastval;    // after an insert that cannot be seen
     bool is_generated;  // by this extension
     bool from_row;      // it comes from the row that fired a trigger, or a new one
 
@@ -102,12 +113,14 @@ struct Place {
     int loop_depth;
     // A stored tree is printed and parsed again, so its implicit casts become explicit ones.
     bool is_stored;
-    bool is_guarded;      // an exception handler may catch a failure here
-    bool is_conditional;  // in a branch or a loop
-    bool fills_new_row;   // in a BEFORE INSERT trigger
-    bool has_tested_key;  // a condition has read the key of NEW
-    Oid last_insert;      // the table that currval() would speak of
-    List* parameters;     // of Term, by a Param's number
+    bool is_guarded;        // an exception handler may catch a failure here
+    bool is_conditional;    // in a branch or a loop
+    bool fills_new_row;     // in a BEFORE INSERT trigger
+    bool has_tested_key;    // a condition has read the key of NEW
+    Oid last_insert;        // the table that currval() would speak of
+    Bitmapset* last_drawn;  // the key that lastval() would give
+    List* made_tables;      // the routine's CreateStmts so far
+    List* parameters;       // of Term, by a Param's number
     Spelling spelling;
 };
 
@@ -172,10 +185,17 @@ Term judge_builtin(const Place& place, Oid function, List* terms, Term result);
 
 // flow_sequence.cpp
 void note_sequence(const Place& place, Oid rel);
-Term follow_sequence_call(const Place& place, Oid function, List* terms, Term result);
+void note_insert(Place& place, Oid rel);
+Bitmapset* integer_keys(Run& run);
+Term follow_sequence_call(Place& place, Oid function, List* terms, Term result);
+
+// flow_embedded.cpp: keys inside a column's values.
+void take_piece(Term& result, const Term& whole);
+void note_embedded(const Place& place, const char* op, const Term& key, const Term& other);
 
 // flow_store.cpp: where a key ends up.
 bool fits_id(Oid type, int32 typmod, int added = 0);
+const char* fallback_of(const Term& term);
 void absorb(Term& into, const Term& from);
 void report_type_error(const Place& place, const Term& one, const Term& other, const char* error);
 void meet(const Place& place, const Term& key, const Term& other);

@@ -111,9 +111,11 @@ Term* lasting_copy(const Run& run, const Term& term) {
     MemoryContext caller = MemoryContextSwitchTo(run.memory);
     Term* copy = shallow_copy(&term);
     copy->sources = bms_copy(term.sources);
+    copy->in_json = bms_copy(term.in_json);
     copy->variable = nullptr;
     copy->name = nullptr;
     copy->literal = term.literal != nullptr ? pstrdup(term.literal) : nullptr;
+    copy->fallback = term.fallback != nullptr ? pstrdup(term.fallback) : nullptr;
     copy->stepped_from = NIL;
     MemoryContextSwitchTo(caller);
     return copy;

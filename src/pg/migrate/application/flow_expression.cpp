@@ -185,7 +185,11 @@ Term follow_subscript(Scope& scope, SubscriptingRef* subscript) {
             report(*scope.place, {.kind = "subscript", .sources = term.sources});
     }
     const Term array = follow(scope, subscript->refexpr);
-    if (!type_is_array(array.type)) return term_of(subscript);
+    if (!type_is_array(array.type)) {
+        Term field = term_of(subscript);
+        take_piece(field, array);
+        return field;
+    }
     if (subscript->refassgnexpr != nullptr)
         return array_of(follow(scope, strip_implicit_coercions(as_node(subscript->refassgnexpr))),
                         subscript);

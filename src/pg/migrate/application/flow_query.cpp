@@ -35,6 +35,15 @@ List* target_columns(Scope& scope, List* targets) {
     return columns;
 }
 
+// A column that the query declares, as in jsonb_to_recordset(j) AS x(id int).
+Term declared_column(const RangeTblFunction* function, int index, const Term& row) {
+    Term column = plain_term(list_nth_oid(function->funccoltypes, index),
+                             list_nth_int(function->funccoltypmods, index));
+    if (!fits_id(column.type, -1)) column.narrowed_to = column.type;
+    column.piece = row.piece;
+    return column;
+}
+
 List* function_columns(Scope& scope, const RangeTblEntry* entry) {
     List* columns = NIL;
     for (const auto* function : Each<RangeTblFunction>{entry->functions}) {
@@ -44,6 +53,8 @@ List* function_columns(Scope& scope, const RangeTblEntry* entry) {
             Term column{};
             if (OidIsValid(rel))
                 column = column_term(*scope.place->run, rel, static_cast<AttrNumber>(n));
+            else if (function->funccoltypes != NIL)
+                column = declared_column(function, n - 1, result);
             else if (result.type != RECORDOID)
                 column = result;
             columns = lappend(columns, shallow_copy(&column));
@@ -194,7 +205,7 @@ void follow_write(Scope& scope) {
 #if PG_VERSION_NUM >= 170000
     follow_all(scope, query->mergeJoinCondition);
 #endif
-    if (query->commandType == CMD_INSERT) scope.place->last_insert = rel;
+    if (query->commandType == CMD_INSERT) note_insert(*scope.place, rel);
 }
 
 List** empty_lists(const List* one_for_each) {

@@ -54,13 +54,26 @@ List* variables_behind(const Term& term) {
     return list_append_unique_ptr(variables, term.variable);
 }
 
-void note_comparison(const Place& place, const char* op, const Term& key, const Term& other) {
+// Whether "key op other" counts on there being no gaps between keys. "key >= last + 1" does not, as
+// it is "key > last". Nor does the end of a loop's batch, which is for report_walk() to judge.
+bool needs_dense_keys(const Place& place, const char* op, const Term& other) {
+    if (other.offset == 0) return false;
+    if (!is_one_of(op, {"<", "<=", ">", ">="})) return true;
+    if (other.offset == (is_one_of(op, {">=", "<"}) ? 1 : -1)) return false;
+    return place.loop_depth == 0 || other.offset < 0 || other.stepped_from == NIL;
+}
+
+void note_comparison(const Place& place, const char* op, const Term& key, Term other) {
+    note_embedded(place, op, key, other);
     if (!key.has_key()) return;
+    if (key.holds == Holds::kKey && key.offset == 0 && needs_dense_keys(place, op, other))
+        report(place, {.kind = "offset", .sources = other.sources});
     for (auto* variable : Each<Variable>{variables_behind(other)})
         variable->bounds = bms_union(variable->bounds, key.sources);
     if (key.holds != Holds::kKey || other.has_key()) return;
     const bool is_bound = is_one_of(op, {"<", "<=", ">", ">="}) && !OidIsValid(other.rel) &&
                           (other.literal == nullptr || splits_keys(op, other.literal));
+    if (is_bound) other.fallback = nullptr;  // it stands for no limit
     if (is_bound || is_one_of(op, {"=", "<>", "@>", "<@", "&&"})) meet(place, key, other);
 }
 
@@ -170,7 +183,11 @@ Term resolve_operator(Place& place, Oid op, const Term& left, const Term& right,
             result = retyped(result, type, bms_union(left.sources, right.sources));
         }
     }
-    if (result.type != BOOLOID) return judge_operator(place, name, left, right, result);
+    if (result.type != BOOLOID) {
+        take_piece(result, left);
+        take_piece(result, right);
+        return judge_operator(place, name, left, right, result);
+    }
     note_comparison(place, name, left, right);
     const Oid commuted = get_commutator(op);
     note_comparison(place, OidIsValid(commuted) ? get_opname(commuted) : name, right, left);
@@ -202,6 +219,7 @@ Term resolve_call(Scope& scope, Oid function, List* arguments, bool is_variadic,
     }
     if (function >= FirstNormalObjectId)
         return follow_call(place, function, by_position(arguments, terms), result);
+    for (const Term* term : Each<Term>{terms}) take_piece(result, *term);
     return judge_builtin(place, function, terms,
                          follow_sequence_call(place, function, terms, result));
 }
@@ -216,6 +234,9 @@ Term resolve_common(Place& place, List* terms, const char* construct, Term resul
         absorb(result, *term);
         result.stepped_from = list_union_ptr(result.stepped_from, term->stepped_from);
         if (OidIsValid(term->narrowed_to)) result.narrowed_to = term->narrowed_to;
+        if (OidIsValid(term->piece.rel)) result.piece = term->piece;
+        if (result.fallback == nullptr && !is_one_of(construct, {"GREATEST", "LEAST"}))
+            result.fallback = fallback_of(*term);
         if (strcmp(construct, "GREATEST") == 0)
             result.at_least = Max(result.at_least, term->at_least);
         if (term->is_retyped()) changed = term;
@@ -249,6 +270,11 @@ Term resolve_cast(Place& place, const Term& value, Oid type, int32 typmod) {
         report(place, {.kind = "narrow cast",
                        .sources = value.sources,
                        .is_certain = overflows && (place.is_stored || value.from_row),
+                       .type = type,
+                       .typmod = typmod});
+    } else if (value.is_lastval && !fits_id(type, typmod)) {
+        report(place, {.kind = "narrow cast",
+                       .sources = integer_keys(*place.run),
                        .type = type,
                        .typmod = typmod});
     } else {

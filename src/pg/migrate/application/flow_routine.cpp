@@ -72,6 +72,18 @@ List* argument_variables(Run& run, HeapTuple function) {
     return arguments;
 }
 
+// The defaults belong to the last arguments.
+void note_defaults(Routine& routine, HeapTuple function) {
+    const char* tree = text_column(function, Anum_pg_proc_proargdefaults);
+    if (tree == nullptr) return;
+    const auto* defaults = static_cast<List*>(stringToNode(tree));
+    int position = list_length(routine.arguments) - list_length(defaults);
+    Scope scope{.place = &routine.place};
+    for (Node* value : Each<Node>{defaults})
+        static_cast<Variable*>(list_nth(routine.arguments, position++))->term.fallback =
+            fallback_of(follow(scope, value));
+}
+
 Variable* result_variable(Run& run, HeapTuple function) {
     const Oid type = reinterpret_cast<Form_pg_proc>(GETSTRUCT(function))->prorettype;
     Variable* result = make_variable(run, "", "the result", plain_term(type));
@@ -132,6 +144,9 @@ void read_routine(Routine& routine, List* passed) {
     routine.body = text_column(function, Anum_pg_proc_prosrc);
     routine.arguments = argument_variables(*place.run, function);
     routine.result = result_variable(*place.run, function);
+    note_defaults(routine, function);
+    if (routine.firing != nullptr && TRIGGER_FOR_INSERT(routine.firing->type))
+        note_insert(place, routine.firing->rel);
     for (int i = 0; i < Min(list_length(passed), list_length(routine.arguments)); i++) {
         auto* argument = static_cast<Variable*>(list_nth(routine.arguments, i));
         const auto* value = static_cast<Term*>(list_nth(passed, i));
@@ -202,6 +217,7 @@ List* follow_statement(Place& place, const Names& names, const char* sql, RawPar
     place.statement = sql;
     const ErrorData* error = attempt([&] {
         for (const auto* statement : Each<RawStmt>{raw_parser(sql, mode)}) {
+            if (follow_made_table(place, names, statement->stmt)) continue;
             Query* query = analyze(place, names, statement->stmt);
             if (query == nullptr) continue;
             columns = follow_query(place, query);
@@ -269,6 +285,8 @@ Term follow_call(Place& caller, Oid function, List* arguments, Term result) {
     if (summary.result == nullptr) return result;
     absorb(result, *summary.result);
     result.literal = summary.result->literal;
+    result.fallback = summary.result->fallback;
+    result.piece = summary.result->piece;
     result.narrowed_to = summary.result->narrowed_to;
     if (result.has_key() || type_is_rowtype(result.type)) return result;
     const char* label = psprintf("the result of %s()", get_func_name(function));
@@ -289,8 +307,7 @@ void follow_trigger_function(Run& run, HeapTuple trigger, TupleDesc columns) {
         .catalog = ProcedureRelationId,
         .object = row->tgfoid,
         .trigger = row->oid,
-        .fills_new_row = TRIGGER_FOR_BEFORE(row->tgtype) && TRIGGER_FOR_INSERT(row->tgtype),
-        .last_insert = TRIGGER_FOR_INSERT(row->tgtype) ? row->tgrelid : InvalidOid};
+        .fills_new_row = TRIGGER_FOR_BEFORE(row->tgtype) && TRIGGER_FOR_INSERT(row->tgtype)};
     summarize(place, &firing, NIL, 0);
 }
 

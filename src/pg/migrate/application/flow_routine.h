@@ -34,6 +34,9 @@ void check_result(const Routine& routine, List* columns, bool must_match);
 // Passes a query's columns to the routine's result.
 void return_columns(Routine& routine, List* columns);
 
+// Notes a CREATE TABLE, or follows an INSERT into a table so made. False for any other statement.
+bool follow_made_table(Place& place, const Names& names, Node* statement);
+
 void follow_plpgsql(Routine& routine);
 
 }  // namespace snowflake::flow

@@ -99,6 +99,19 @@ Term as_part(Term result, int added) {
     return result;
 }
 
+// What an operator adds to the key in one of its operands. Only the sign matters, and whether it
+// is 1.
+int amount_added(const char* op, const Term& left, const Term& right) {
+    constexpr int kMany = 1000;
+    if (!is_one_of(op, {"+", "-"})) return 0;
+    const char* amount = (left.has_key() ? right : left).literal;
+    const int size = amount != nullptr && is_one_of(amount, {"0", "1", "-1"})
+                         ? pg_strtoint32(amount)
+                     : amount != nullptr && *amount == '-' ? -kMany
+                                                           : kMany;
+    return *op == '-' ? -size : size;
+}
+
 // The width that a call cuts its first argument to; 0 if that is unknown.
 int kept_width(const char* name, List* terms) {
     const auto argument = [terms](int n) { return *static_cast<Term*>(list_nth(terms, n)); };
@@ -155,6 +168,7 @@ Term judge_operator(const Place& place, const char* op, const Term& left, const 
     const bool has_two = left.has_key() && right.has_key();
     const bool grows = is_one_of(op, {"*", "^", "<<"}) || (has_two && strcmp(op, "+") == 0);
     if (has_two && strcmp(op, "-") == 0) return unsafe(place, both.sources, "range", op, result);
+    both.offset += amount_added(op, left, right);
     if (result.type == NUMERICOID) return as_part(both, both.added + (grows ? 1 : 0));
     if (!grows && (result.type == INT8OID || result.type == INT4OID))
         return as_part(both, both.added);
@@ -176,6 +190,7 @@ Term judge_builtin(const Place& place, Oid function, List* terms, Term result) {
     if (strcmp(name, "format") == 0) added -= 2 * (list_length(terms) - 1);  // each %s
     if (is_one_of(name, kJoin)) return as_part(all, Max(added, 0));
     if (is_one_of(name, kCarry)) return as_part(all, strcmp(name, "sum") == 0 ? 1 : 0);
+    if (result.type == JSONBOID || result.type == JSONOID) result.in_json = all.sources;
     if (is_one_of(name, kMeasure)) result.at_least = kIdDigits + all.added;
     if (is_one_of(name, kMeasure) || is_one_of(name, kConsume) || takes_anything(function, terms))
         return result;

@@ -1,4 +1,4 @@
-// Finds the calls that name a sequence.
+// Finds the calls that name a sequence, and what lastval() gives.
 #include "pg/migrate/application/flow.h"
 
 namespace snowflake::flow {
@@ -21,14 +21,46 @@ void note_serial_sequence(const Place& place, const Term& table, const Term& col
     }
 }
 
+bool is_integer_key(const Run& run, const Term& column) {
+    const FamilyColumn* member = family_column(run, column.rel, column.attnum);
+    return member != nullptr && member->is_key && getBaseType(column.old_type) != UUIDOID;
+}
+
+Term follow_lastval(const Place& place, Term result) {
+    result.sources = place.last_drawn;
+    if (place.last_drawn != nullptr) result.holds = Holds::kKey;
+    result.is_lastval = place.client_text != nullptr && !OidIsValid(place.last_insert);
+    return result;
+}
+
 }  // namespace
+
+// An insert that draws neither an ID nor a number leaves lastval() as it was.
+void note_insert(Place& place, Oid rel) {
+    place.last_insert = rel;
+    if (getOwnedSequences(rel) != NIL) place.last_drawn = nullptr;
+    for (const Term* column : Each<Term>{row_terms(*place.run, rel)})
+        if (is_integer_key(*place.run, *column)) place.last_drawn = column->sources;
+}
+
+Bitmapset* integer_keys(Run& run) {
+    Bitmapset* keys = nullptr;
+    HASH_SEQ_STATUS scan;
+    hash_seq_init(&scan, run.family);
+    while (const auto* member = static_cast<FamilyColumn*>(hash_seq_search(&scan)))
+        if (is_integer_key(run,
+                           column_term(run, member->rel, static_cast<AttrNumber>(member->attnum))))
+            keys = bms_add_member(keys, member->number);
+    return keys;
+}
 
 void note_sequence(const Place& place, Oid rel) {
     if (get_rel_relkind(rel) == RELKIND_SEQUENCE)
         report(place, {.kind = "sequence", .is_certain = !place.has_tested_key, .target = rel});
 }
 
-Term follow_sequence_call(const Place& place, Oid function, List* terms, Term result) {
+Term follow_sequence_call(Place& place, Oid function, List* terms, Term result) {
+    if (function == F_LASTVAL) return follow_lastval(place, result);
     if (terms == NIL) return result;
     const Term& first = *static_cast<Term*>(linitial(terms));
     if (function == F_PG_GET_SERIAL_SEQUENCE)
@@ -37,6 +69,7 @@ Term follow_sequence_call(const Place& place, Oid function, List* terms, Term re
     if (!is_one_of(name, {"nextval", "currval", "setval"})) return result;
     result.sequence = named_relation(first);
     note_sequence(place, result.sequence);
+    if (function == F_NEXTVAL) place.last_drawn = nullptr;
     if (function == F_CURRVAL && OidIsValid(result.sequence))
         report(place,
                {.kind = "currval", .target = result.sequence, .destination = place.last_insert});

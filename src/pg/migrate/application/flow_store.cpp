@@ -27,6 +27,8 @@ void note_star(const Place& place, const Term& value, const Term& target, Oid de
 }
 
 void note_reference(const Place& place, const Term& value, const Term& column) {
+    // A reference's constant default has a check of its own.
+    if (place.catalog == AttrDefaultRelationId && value.literal != nullptr) return;
     if (column.has_key() && !value.has_key()) meet(place, column, value);
     if (!column.has_key() && value.holds == Holds::kKey) meet(place, value, column);
 }
@@ -87,12 +89,20 @@ bool fits_id(Oid type, int32 typmod, int added) {
     }
 }
 
+// The constant that a value is or may be, unless that stands for no row, as 0 and 'none' do.
+const char* fallback_of(const Term& term) {
+    const bool can_be_key =
+        term.literal != nullptr && strpbrk(term.literal, "123456789") != nullptr;
+    return can_be_key ? term.literal : term.fallback;
+}
+
 // Lets `into` hold whatever `from` does.
 void absorb(Term& into, const Term& from) {
     into.is_generated = into.is_generated || from.is_generated;
     if (!from.has_key()) return;
     into.sources = bms_union(into.sources, from.sources);
     into.added = Max(into.added, from.added);
+    if (abs(from.offset) > abs(into.offset)) into.offset = from.offset;
     into.holds = Max(into.holds, from.holds);
     into.from_row = into.from_row || from.from_row;
 }
@@ -116,19 +126,17 @@ void report_type_error(const Place& place, const Term& one, const Term& other, c
 
 // `other` is compared with a key, or stored in one's column, so it is meant to hold that key.
 void meet(const Place& place, const Term& key, const Term& other) {
-    const bool is_default = place.catalog == AttrDefaultRelationId;
-    if (other.literal != nullptr) {
-        if (!is_default && *other.literal != 0)  // a reference's default has a check of its own
-            report(place, {.kind = "constant", .sources = key.sources, .detail = other.literal});
-        return;
-    }
+    const char* constant = other.literal != nullptr ? other.literal : other.fallback;
+    if (constant != nullptr && *constant != 0)
+        report(place, {.kind = "constant", .sources = key.sources, .detail = constant});
+    if (other.literal != nullptr) return;
     if (other.from_sequence)
         report(place, {.kind = "sequence", .sources = key.sources, .target = other.sequence});
     if (OidIsValid(other.narrowed_to))
         report(place, {.kind = "narrow input", .sources = key.sources, .type = other.narrowed_to});
     if (OidIsValid(other.rel)) {
         // One mistaken join that somebody typed must not make a column follow the key.
-        if (!is_default && place.client_text == nullptr)
+        if (place.catalog != AttrDefaultRelationId && place.client_text == nullptr)
             report(place, {.kind = "reference",
                            .sources = key.sources,
                            .target = other.rel,
@@ -198,6 +206,10 @@ void assign(Place& place, Variable& variable, const Term& value) {
     term.at_least = variable.is_unset ? value.at_least : Min(term.at_least, value.at_least);
     variable.is_unset = false;
     term.narrowed_to = value.narrowed_to;
+    term.fallback = value.fallback;
+    term.piece = value.piece;
+    term.in_json = value.in_json;
+    if (!place.is_conditional || place.loop_depth > 0) term.offset = 0;
     term.sequence = value.sequence;
     term.from_sequence = value.from_sequence;
     if (!place.is_conditional && !OidIsValid(term.rel) && !term.is_retyped()) {

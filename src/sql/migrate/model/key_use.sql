@@ -9,6 +9,8 @@
 --   function, arithmetic      a key goes to the function or operator in detail, which is not known to be safe
 --   subscript                 a key is an array's subscript
 --   range                     it visits or counts the numbers between two keys, by what detail names
+--   offset                    a key is compared with a key plus or minus an amount
+--   embedded                  a key is looked for inside the values of target.attnum
 --   key assigned              a BEFORE INSERT trigger gives the key a value of its own
 --   reference                 a key is stored in, or compared with, target.attnum; no fault
 --   constant                  a key meets the constant in detail

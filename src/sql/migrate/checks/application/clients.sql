@@ -41,7 +41,7 @@ LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     listed record;
 BEGIN
-    SELECT * INTO listed FROM _snowflake.client_statements('{nextval,currval}'::text[] || ARRAY(
+    SELECT * INTO listed FROM _snowflake.client_statements('{nextval,currval,lastval}'::text[] || ARRAY(
         SELECT _snowflake.word_of(c.relname) FROM unnest(_snowflake.relations_of(m)) id JOIN pg_class c ON c.oid = id));
     IF listed.obstacle IS NOT NULL THEN
         summary := format('not checked, because pg_stat_statements %s', listed.obstacle);

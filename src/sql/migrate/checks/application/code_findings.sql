@@ -41,6 +41,10 @@ BEGIN
         WHEN 'subscript' THEN format('it uses %s as an array subscript, which a new ID is too large for', key)
         WHEN 'range' THEN format('it %s the numbers between values of %s, and new IDs are billions apart',
                                  CASE u.detail WHEN '-' THEN 'counts' ELSE 'steps through' END, key)
+        WHEN 'offset'
+        THEN format('it finds rows by adding to or subtracting from %s, and new IDs are billions apart', key)
+        WHEN 'embedded' THEN format('it looks for %s inside the values of %s, which keep the old keys', key,
+                                    _snowflake.column_name(u.target, col))
         WHEN 'key assigned' THEN format('it assigns %s itself, so %snew rows would not get generated IDs', key,
                                         CASE WHEN NOT u.is_certain THEN 'some ' END)
         WHEN 'constant' THEN format('it names a row by the constant %s, and %s is renumbered',
@@ -54,6 +58,8 @@ BEGIN
         WHEN 'unread' THEN format('it may use %s, and cannot be checked (%s)', key, u.detail)
         ELSE format('it does not work once %s is %s (%s)', key, k.new_id_type, u.detail) END;
     remedy := CASE
+        WHEN u.kind = 'embedded'
+        THEN format('accept this, and update those values afterwards from %I', k.keep_old_as)
         WHEN col IS NOT NULL THEN _snowflake.column_remedy(k, u.target, col)
         WHEN u.kind = 'narrow variable' AND u.type_name ~ '^(bigint|character)'
         THEN format('make %s %s', u.variable, CASE u.type_name WHEN 'bigint' THEN 'numeric' ELSE 'text' END)
@@ -67,6 +73,7 @@ BEGIN
         WHEN u.kind IN ('function', 'subscript') THEN 'allow for 19 digits, or use a column with a sequence of its own'
         WHEN u.kind = 'arithmetic' THEN 'cast it to numeric first'
         WHEN u.kind = 'range' THEN 'go by the rows, as in WHERE key > last ORDER BY key LIMIT 1000, or count(*)'
+        WHEN u.kind = 'offset' THEN 'go by the rows, as in ORDER BY key DESC OFFSET 1000 LIMIT 1, or lag()'
         WHEN u.kind = 'key assigned'
         THEN format('remove the assignment, or assign %s()', _snowflake.public_name('snowflake_nextval'))
         WHEN u.kind = 'constant' THEN 'find the row by another column'
@@ -140,6 +147,7 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET enable_nestloop = 
     SELECT u, k FROM blamed JOIN key USING (number)
     WHERE CASE WHEN (u).kind IN ('type error', 'no function') THEN true
                WHEN (u).kind = 'constant' THEN key.change = 'renumber' AND _snowflake.names_row(k, (u).detail)
+               WHEN (u).kind = 'embedded' THEN key.change = 'renumber'
                ELSE key.change <> 'restore' END
 $$;
 
@@ -189,7 +197,7 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     )
     SELECT u, k, blocks,
            coalesce(certain, CASE WHEN blocks THEN objects_code END,
-                    CASE WHEN (u).kind = 'constant' THEN 'key_constant'
+                    CASE WHEN (u).kind = 'constant' THEN 'key_constant' WHEN (u).kind = 'embedded' THEN 'embedded_key'
                          WHEN (u).kind IN ('unread', 'some sequence') THEN 'unread_code' ELSE 'unsafe_use' END),
            CASE WHEN blocks AND objects_code IS NOT NULL THEN coalesce((u).trigger_id, objects_trigger) END
     FROM compared WHERE (breaks OR certain IS NOT NULL OR NOT any_breaks) AND (blocks OR NOT any_blocks)
@@ -239,7 +247,7 @@ CREATE FUNCTION _snowflake.use_findings(m _snowflake.migration, uses _snowflake.
 RETURNS SETOF _snowflake.finding LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     WITH clients AS MATERIALIZED (SELECT * FROM _snowflake.client_uses(m) WHERE cardinality((m.job).keys) > 0)
     SELECT f.* FROM clients c, _snowflake.fault_findings(m, use_findings.uses || c.uses) f
-    WHERE CASE WHEN f.code IN ('unsafe_use', 'key_constant') AND starts_with(f.object, 'constraint ')
+    WHERE CASE WHEN f.code IN ('unsafe_use', 'key_constant', 'embedded_key') AND starts_with(f.object, 'constraint ')
                THEN f.object NOT IN (SELECT x.object FROM _snowflake.check_findings(m) x) ELSE true END
     UNION ALL
     SELECT 'warning', 'client_statements', 'client statements', summary, NULL, NULL FROM clients

@@ -111,14 +111,35 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
         JOIN pg_depend d ON (d.classid, d.objid) = ('pg_attrdef'::regclass, a.oid))
 $$;
 
--- What names one of those sequences, and the defaults and generated columns of the family's tables. A key's own
--- default, and a view's, are the migration's to replace.
-CREATE FUNCTION _snowflake.defaults_and_sequence_users(m _snowflake.migration) RETURNS TABLE (classid oid, objid oid)
+-- The stored trees that call these routines, and what is built on the views among them. A view is given as a relation.
+CREATE FUNCTION _snowflake.callers_of(routines oid[]) RETURNS TABLE (classid oid, objid oid)
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    WITH RECURSIVE object(classid, objid) AS (
+        SELECT 'pg_proc'::regclass::oid, p.oid FROM unnest(routines) id JOIN pg_proc p ON p.oid = id
+        WHERE p.prorettype <> 'trigger'::regtype
+        UNION
+        SELECT coalesce(a.tableoid, CASE WHEN r.oid IS NULL THEN d.classid ELSE 'pg_class'::regclass::oid END),
+               coalesce(a.oid, r.ev_class, d.objid)
+        FROM object o JOIN pg_depend d ON (d.refclassid, d.refobjid) = (o.classid, o.objid)
+        LEFT JOIN pg_rewrite r ON (d.classid, d.objid, '1') = ('pg_rewrite'::regclass, r.oid, r.ev_type)
+        LEFT JOIN pg_attrdef a  -- PostgreSQL 14 records a generated column's calls under the column
+               ON (d.classid, d.objid, d.objsubid) = ('pg_class'::regclass, a.adrelid, a.adnum)
+        WHERE o.classid IN ('pg_proc'::regclass, 'pg_class'::regclass) AND d.classid <> 'pg_proc'::regclass
+          AND (d.objsubid = 0 OR a.oid IS NOT NULL)
+    )
+    SELECT o.classid, o.objid FROM object o WHERE o.classid <> 'pg_proc'::regclass
+$$;
+
+-- What names one of those sequences or calls one of these routines, and the defaults and generated columns of the
+-- family's tables. A key's own default, and a view's, are the migration's to replace.
+CREATE FUNCTION _snowflake.indirect_users(m _snowflake.migration, routines oid[]) RETURNS TABLE (classid oid, objid oid)
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     SELECT CASE WHEN r.oid IS NULL THEN d.classid ELSE d.refclassid END, coalesce(r.ev_class, d.objid)
     FROM _snowflake.sequences_near((m.job).keys) s
     JOIN pg_depend d ON (d.refclassid, d.refobjid, d.deptype) = ('pg_class'::regclass, s.oid, 'n')
     LEFT JOIN pg_rewrite r ON (d.classid, d.objid, '1') = ('pg_rewrite'::regclass, r.oid, r.ev_type)
+    UNION
+    SELECT * FROM _snowflake.callers_of(routines)
     UNION
     SELECT 'pg_attrdef'::regclass, a.oid FROM pg_attrdef a WHERE a.adrelid IN (SELECT f.rel FROM unnest(m.family) f)
     EXCEPT
@@ -167,7 +188,7 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     SELECT _snowflake.read_uses(m, array_agg(classid), array_agg(objid), NULL, NULL)
     FROM (SELECT d.classid::oid, d.objid FROM unnest(m.dependants) d WHERE d.kind NOT IN ('foreign key', 'key')
           UNION SELECT * FROM _snowflake.undisturbed_objects(m)
-          UNION SELECT * FROM _snowflake.defaults_and_sequence_users(m)
+          UNION SELECT * FROM _snowflake.indirect_users(m, routines)
           UNION SELECT * FROM _snowflake.code_objects(_snowflake.relations_of(m), routines)) object
 $$;
 

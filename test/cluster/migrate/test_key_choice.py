@@ -167,3 +167,8 @@ def test_a_sequence_that_a_default_names_as_text_is_the_keys(conn):
                             "bigint"))
     assert one(conn, "SELECT source FROM snowflake_survey()") == "sequence"
     assert [row.code for row in found(conn, None, "blocker")] == ["unsafe_use"]
+
+
+def test_exclude_finds_a_table_in_the_schemas_of_the_call(conn):
+    conn.execute('CREATE SCHEMA "Sales"; CREATE TABLE "Sales".t (id serial PRIMARY KEY)')
+    assert list(left(conn, schemas=["Sales"], exclude=["t"])) == ['"Sales".t.id']

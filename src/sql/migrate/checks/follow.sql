@@ -43,7 +43,7 @@ BEGIN
         -- Code may join small numbers only where kind = 'post', and then the other rows hold other keys.
         IF ROW((r.suspect).rel, (r.suspect).col)::_snowflake.table_column = ANY (shared)
            OR r.is_in_code AND NOT r.is_proven AND (r.key).change = 'renumber' AND r.likelihood < 2
-              AND (r.suspect).type_col IS NULL AND _snowflake.has_kinds((r.suspect).rel)
+              AND (r.suspect).type_col IS NULL AND EXISTS (SELECT FROM _snowflake.kind_columns((r.suspect).rel))
         THEN
             r.is_disputed := true;
         END IF;

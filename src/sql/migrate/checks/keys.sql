@@ -67,6 +67,13 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
              THEN 'its Django model has a 32-bit key, and will not find rows with new IDs; deploy the model with a '
                   'BigAutoField first, and accept this, or exclude the table' END)) fault(code, detail)
     WHERE fault.detail IS NOT NULL
+    UNION ALL
+    SELECT 'blocker', 'own_default', _snowflake.column_name(k.tbl, k.col), format(
+               'it seems to be a copy of %s, and would get other IDs than the same rows there; if so, leave the table '
+               'out, and name this column in "also"', _snowflake.column_name(t.original, t.key)), NULL, ARRAY[k.number]
+    FROM unnest(CASE WHEN _snowflake.changes_values(job.keys) THEN _snowflake.twins(job.keys) END) t
+    JOIN unnest(job.keys) k ON (k.tbl, k.col) = (t.rel, t.key)
+    WHERE t.has_copied_key AND k.change = 'renumber'
 $$;
 
 -- A plan may be made where nothing can be generated: on a standby, or in a read-only transaction.

@@ -186,7 +186,7 @@ DECLARE
 BEGIN
     request.renumber := _snowflake.asks_to_renumber(request);
     PERFORM set_config('lock_timeout', coalesce(request.lock_timeout, '2s'), true);  -- text keys are read
-    job.exclude := _snowflake.excluded_columns(request.exclude, request.search_path);
+    job.exclude := _snowflake.excluded_columns(request.exclude, request.search_path || request.schemas);
     job.findings := _snowflake.left_keys(request);
     job.keys := ARRAY(SELECT _snowflake.key_of(request, k.number, k.rel, k.col, named.entries, job.exclude, row_limit)
                       FROM _snowflake.number_keys(asked) k

@@ -85,7 +85,7 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
                    WHEN c.has_source THEN _snowflake.origin_of(c.rel, c.col) IN ('counter', 'generator') END
     )
     SELECT key.rel, key.col, CASE WHEN count(x.rel) > 0 THEN 'it is in "exclude"' ELSE key.reason END
-    FROM key LEFT JOIN unnest(_snowflake.excluded_columns(request.exclude, request.search_path)) x
+    FROM key LEFT JOIN unnest(_snowflake.excluded_columns(request.exclude, request.search_path || request.schemas)) x
         ON x.rel = key.rel AND (x.col IS NULL OR x.col = key.col)
     GROUP BY key.rel, key.col, key.reason ORDER BY key.rel::text COLLATE "C", key.col
 $$;

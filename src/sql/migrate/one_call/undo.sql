@@ -65,7 +65,7 @@ DECLARE
     staying _snowflake.key[];
 BEGIN
     PERFORM set_config('lock_timeout', job.lock_timeout, true);
-    job.exclude := _snowflake.excluded_columns(request.exclude, request.search_path);
+    job.exclude := _snowflake.excluded_columns(request.exclude, request.search_path || request.schemas);
     job.keys := ARRAY(
         SELECT _snowflake.key_to_undo(request, c.ordinality::int, ROW(c.rel, c.col), job.exclude)
         FROM unnest(_snowflake.keys_to_undo(request, job.exclude)) WITH ORDINALITY c);

@@ -59,19 +59,20 @@ BEGIN
 END
 $$;
 
--- Whether a table has a column that may say what its other columns refer to.
-CREATE FUNCTION _snowflake.has_kinds(rel regclass) RETURNS boolean
-LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
-    SELECT EXISTS (SELECT FROM pg_attribute a
-                   WHERE a.attrelid = rel AND a.attnum > 0 AND _snowflake.snake_case(a.attname)
-                         ~ '(^|_)(type|kind|table|tbl|model|class|entity|resource|source)(_?name|_id)?$')
+-- The columns of a table that may say what its others refer to.
+CREATE FUNCTION _snowflake.kind_columns(rel regclass) RETURNS SETOF name
+LANGUAGE sql STABLE ROWS 1 SET search_path = pg_catalog, pg_temp AS $$
+    SELECT a.attname FROM pg_attribute a
+    WHERE a.attrelid = rel AND a.attnum > 0 AND _snowflake.snake_case(a.attname)
+          ~ '(^|_)(type|kind|table|tbl|model|class|entity|resource|source)(_?name|_id)?$'
 $$;
 
 -- Whether a column's name says that it holds a row of its own table, or a path of them.
 CREATE FUNCTION _snowflake.is_tree_name(spelled text) RETURNS boolean
 LANGUAGE sql IMMUTABLE STRICT
 RETURN _snowflake.unmarked(spelled) = 'parent'
-    OR _snowflake.unmarked(spelled) <> spelled AND _snowflake.unmarked(spelled) IN ('root', 'ancestor', 'child');
+    OR _snowflake.unmarked(spelled) <> spelled
+       AND _snowflake.unmarked(spelled) IN ('root', 'ancestor', 'descendant', 'child');
 
 CREATE FUNCTION _snowflake.is_path_name(spelled text) RETURNS boolean
 LANGUAGE sql IMMUTABLE STRICT
@@ -93,6 +94,10 @@ BEGIN
         'SELECT ARRAY[app_label || ''_'' || model] FROM %s WHERE id::text = $1[1]', types), ARRAY[value]))[1], value);
 END
 $$;
+
+-- What a column would be called that refers to a class or table: blog_post_id for Blog::Post.
+CREATE FUNCTION _snowflake.key_name_for(class text) RETURNS text
+LANGUAGE sql IMMUTABLE STRICT RETURN _snowflake.snake_case(translate(class, E':\\.', '___')) || '_id';
 
 -- The words by which columns call each table that has a key. likelihood is 4 for its own name, 3
 -- for its key's, 2 for its name without a prefix or a foreign key's, and 1 for a word with no mark.

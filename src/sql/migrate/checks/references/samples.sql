@@ -92,7 +92,8 @@ LANGUAGE sql IMMUTABLE STRICT ROWS 20 SET search_path = pg_catalog, pg_temp AS $
     WHERE part !~ '^(-[0-9]+|[0-]*|NULL)$' GROUP BY part ORDER BY hashtext(part) LIMIT 200
 $$;
 
--- The fields of some JSON documents, at any depth, each with a sample of its values.
+-- The fields of some JSON documents, at any depth, each with a sample of its values. The id of an object
+-- is also given under that object's name, as user.id.
 CREATE FUNCTION _snowflake.json_fields(documents text[]) RETURNS TABLE (field text, sample text[], is_array boolean)
 LANGUAGE plpgsql IMMUTABLE STRICT ROWS 5 SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
@@ -100,13 +101,25 @@ BEGIN
     SELECT member.key, (array_agg(DISTINCT member.value #>> '{}'))[:30], bool_or(jsonb_typeof(member.value) = 'array')
     FROM unnest(documents) document,
          jsonb_path_query(jsonb_build_object('', document::jsonb), 'strict $.** ? (@.type() == "object")') object,
-         jsonb_each(object) member
+         jsonb_each(object) direct, LATERAL (
+             SELECT direct.key, direct.value
+             UNION ALL
+             SELECT direct.key || '.id', id FROM jsonb_path_query(direct.value, 'lax $.id') id WHERE direct.key <> ''
+         ) member
     WHERE jsonb_typeof(member.value) IN ('number', 'string')
        OR jsonb_typeof(member.value) = 'array' AND jsonb_typeof(member.value->0) IN ('number', 'string')
     GROUP BY member.key ORDER BY count(*) DESC, member.key LIMIT 200;
 EXCEPTION WHEN data_exception THEN  -- json takes some text that jsonb does not
     RETURN;
 END
+$$;
+
+-- The classes and numbers of Rails' global IDs, such as gid://shop/Post/7, in some texts.
+CREATE FUNCTION _snowflake.global_ids(sample text[]) RETURNS TABLE (class text, ids text[])
+LANGUAGE sql IMMUTABLE STRICT ROWS 1 SET search_path = pg_catalog, pg_temp AS $$
+    SELECT m[1], (array_agg(DISTINCT m[2]))[:30]
+    FROM unnest(sample) value, regexp_matches(value, 'gid://[^/]+/([[:word:]:]+)/([0-9]+)(?![-[:alnum:]])', 'g') m
+    GROUP BY 1
 $$;
 
 -- Those of `parts` that are values of the key. NULL if it has none, or is to be widened and has no index to tell.

@@ -38,13 +38,19 @@ LANGUAGE sql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
 $$;
 
 -- The columns that no constraint or counter accounts for. One with a fraction holds no key.
-CREATE FUNCTION _snowflake.loose_columns(m _snowflake.migration, ignored _snowflake.table_column[])
+CREATE FUNCTION _snowflake.loose_columns(
+    m _snowflake.migration, twins _snowflake.twin[], ignored _snowflake.table_column[])
 RETURNS SETOF _snowflake.suspect LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     WITH own_key AS MATERIALIZED (
         SELECT a.attrelid, a.attnum, _snowflake.type_class(_snowflake.base_of(a.atttypid)) AS class
-        FROM pg_constraint x JOIN pg_attribute a ON a.attrelid = x.conrelid AND a.attnum = ANY (x.conkey)
-        WHERE x.contype = 'p' AND x.conrelid >= 16384 AND CASE WHEN a.atthasdef OR a.attidentity <> ''
-            THEN _snowflake.origin_of(a.attrelid, a.attname) <> 'other' END
+        FROM pg_attribute a
+        WHERE a.attrelid >= 16384 AND CASE
+            WHEN (a.attrelid, a.attname) IN (SELECT t.rel::oid, t.key FROM unnest(twins) t WHERE t.has_copied_key)
+            THEN false
+            WHEN a.atthasdef AND (a.attrelid, a.attnum) IN (
+                SELECT x.conrelid, unnest(x.conkey) FROM pg_constraint x WHERE x.contype = 'p')
+            THEN _snowflake.origin_of(a.attrelid, a.attname) <> 'other'
+            ELSE a.attidentity <> '' END
     ), accounted(rel, attnum) AS (
         SELECT f.rel::oid, f.attnum FROM unnest(m.family) f
         WHERE f.when_value IS NULL AND (f.remaps OR f.is_key OR NOT (SELECT _snowflake.changes_values((m.job).keys)))
@@ -60,7 +66,7 @@ RETURNS SETOF _snowflake.suspect LANGUAGE sql STABLE SET search_path = pg_catalo
                (a.attrelid, a.attnum) IN (SELECT attrelid, attnum FROM own_key) AS is_key
         FROM pg_class c JOIN pg_attribute a ON a.attrelid = c.oid AND a.attnum > 0 AND NOT a.attisdropped
         WHERE c.oid >= 16384 AND c.relkind IN ('r', 'p', 'f') AND c.relpersistence <> 't' AND a.attinhcount = 0
-          AND a.attgenerated = '' AND a.attidentity = '' AND c.relnamespace <> '_snowflake'::regnamespace
+          AND a.attgenerated = '' AND c.relnamespace <> '_snowflake'::regnamespace
           AND NOT starts_with(c.relname, '_snowflake') AND NOT starts_with(a.attname, '_snowflake')
           AND NOT (a.atttypid = 'numeric'::regtype AND a.atttypmod >= 0 AND (a.atttypmod - 4) & 2047 <> 0)
           AND c.oid NOT IN (SELECT d.objid FROM pg_depend d WHERE (d.classid, d.deptype) = ('pg_class'::regclass, 'e'))
@@ -70,7 +76,8 @@ RETURNS SETOF _snowflake.suspect LANGUAGE sql STABLE SET search_path = pg_catalo
         FROM (SELECT DISTINCT atttypid, atttypmod FROM attribute) t, _snowflake.element_type(atttypid) element,
              LATERAL (SELECT coalesce(_snowflake.type_class(element),
                                       (SELECT CASE WHEN e.typname IN ('json', 'jsonb', 'hstore') THEN 'json'
-                                                   WHEN e.typname = 'ltree' THEN 'ltree' END
+                                                   WHEN e.typname = 'ltree' THEN 'ltree'
+                                                   WHEN e.typname IN ('float4', 'float8') THEN 'numeric' END
                                        FROM pg_type e WHERE e.oid = element)),
                              NOT _snowflake.fits_id(atttypid, atttypmod)) facts(class, is_narrow)
         WHERE EXISTS (SELECT FROM (SELECT DISTINCT k.kind, k.change FROM unnest((m.job).keys) k) k
@@ -78,8 +85,29 @@ RETURNS SETOF _snowflake.suspect LANGUAGE sql STABLE SET search_path = pg_catalo
     )
     SELECT NULL::int, attrelid::regclass, attname, NULL,
            CASE WHEN class <> 'json' THEN _snowflake.type_column(attrelid, attname) END, NULL,
-           _snowflake.snake_case(attname), relnamespace, class, is_array, is_narrow, is_key, NULL::text[]
+           CASE attname WHEN 'whodunnit' THEN 'user_id' ELSE _snowflake.snake_case(attname) END,  -- PaperTrail's
+           relnamespace, class, is_array, is_narrow, is_key, NULL::text[]
     FROM attribute JOIN type USING (atttypid, atttypmod)
+$$;
+
+-- One for each field of a column's documents. A bare id may be that of a row which another column says the table of.
+CREATE FUNCTION _snowflake.json_suspects(s _snowflake.suspect) RETURNS SETOF _snowflake.suspect
+LANGUAGE plpgsql STABLE ROWS 5 SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    documents text[] := s.sample;
+BEGIN
+    FOR s.field, s.sample, s.is_array IN SELECT * FROM _snowflake.json_fields(documents) LOOP
+        s.spelled := _snowflake.snake_case(translate(coalesce(nullif(s.field, ''), s.col), '.', '_'));
+        RETURN NEXT s;
+        CONTINUE WHEN s.field <> 'id';
+        FOR s.spelled IN
+            SELECT DISTINCT _snowflake.key_name_for(kind)
+            FROM _snowflake.kind_columns(s.rel) col, unnest(_snowflake.type_values(s.rel, col, false)) kind
+        LOOP
+            RETURN NEXT s;
+        END LOOP;
+    END LOOP;
+END
 $$;
 
 -- A suspect for each field of a column's JSON, which text can hold too. Or else its own, and one for each of its types.
@@ -95,11 +123,12 @@ BEGIN
         s.sample := _snowflake.sample(  -- text is common, so where there are statistics those must do
             s.rel, s.col, s.class <> 'text' OR (SELECT c.reltuples <= 0 FROM pg_class c WHERE c.oid = s.rel));
     END IF;
+    FOR part.field, part.sample IN SELECT * FROM _snowflake.global_ids(s.sample) LOOP
+        part.spelled := _snowflake.key_name_for(part.field);
+        RETURN NEXT part;
+    END LOOP;
     IF s.class = 'json' OR s.class = 'text' AND s.sample[1] ~ '^[[{]' AND NOT s.is_array THEN
-        FOR part.field, part.sample, part.is_array IN SELECT * FROM _snowflake.json_fields(s.sample) LOOP
-            part.spelled := _snowflake.snake_case(coalesce(nullif(part.field, ''), s.col));
-            RETURN NEXT part;
-        END LOOP;
+        RETURN QUERY SELECT * FROM _snowflake.json_suspects(s);
         IF FOUND THEN
             RETURN;
         END IF;
@@ -108,21 +137,21 @@ BEGIN
     part := s;
     part.sample := NULL;
     FOR part.type_value IN SELECT unnest(_snowflake.type_values(s.rel, s.type_col, reads_all)) LOOP
-        part.spelled := _snowflake.snake_case(
-            translate(_snowflake.class_name(s.rel, s.type_col, part.type_value), E':\\.', '___')) || '_id';
+        part.spelled := _snowflake.key_name_for(_snowflake.class_name(s.rel, s.type_col, part.type_value));
         RETURN NEXT part;
     END LOOP;
 END
 $$;
 
-CREATE FUNCTION _snowflake.suspects(m _snowflake.migration, ignored _snowflake.table_column[])
+CREATE FUNCTION _snowflake.suspects(m _snowflake.migration, twins _snowflake.twin[], ignored _snowflake.table_column[])
 RETURNS _snowflake.suspect[] LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     reads_all boolean := _snowflake.changes_values((m.job).keys);
     suspect _snowflake.suspect;
     suspects _snowflake.suspect[] := '{}'::_snowflake.suspect[];
 BEGIN
-    FOR suspect IN SELECT part.* FROM _snowflake.loose_columns(m, ignored) s, _snowflake.with_parts(s, reads_all) part
+    FOR suspect IN
+        SELECT part.* FROM _snowflake.loose_columns(m, twins, ignored) s, _snowflake.with_parts(s, reads_all) part
     LOOP
         suspect.place := cardinality(suspects) + 1;
         suspects := suspects || suspect;

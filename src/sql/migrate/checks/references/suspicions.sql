@@ -11,38 +11,51 @@ CREATE TYPE _snowflake.suspicion AS (
 
 -- From the name of a column, a field or a type. A plural with no mark of a key is a count, unless it is an array;
 -- orders.order_no is no reference to orders; and where the key is called actionid, nor is a bare action. A parent_id
--- is its own table's, or in a twin that of the original.
+-- is its own table's.
 CREATE FUNCTION _snowflake.named_suspicions(keys _snowflake.key[], suspects _snowflake.suspect[])
 RETURNS SETOF _snowflake.suspicion
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET enable_nestloop = off AS $$
-    WITH s AS MATERIALIZED (
-        SELECT s.*, is_column,
-               CASE WHEN NOT is_column THEN NULL
-                    WHEN _snowflake.is_plain_key_name(s.spelled) THEN _snowflake.twin_name(s)
-                    WHEN _snowflake.is_tree_name(s.spelled) THEN _snowflake.original_name(s.rel) || '_id' END AS twin
-        FROM unnest(suspects) s, LATERAL (SELECT s.field IS NULL AND s.type_col IS NULL) plain(is_column)
-    ), name AS MATERIALIZED (
-        SELECT row_number() OVER ()::int AS n, s.place, s.schema, x.*
-        FROM s, unnest(ARRAY[spelled, twin]) WITH ORDINALITY x(name, choice)
-        WHERE x.name IS NOT NULL
-    ), match AS (
-        SELECT name.place, k.key_number, k.likelihood, k.is_marked, k.is_whole,
-               rank() OVER (PARTITION BY name.place ORDER BY choice)
-        FROM _snowflake.named_keys(keys, ARRAY(SELECT name FROM name ORDER BY n),
-                                   ARRAY(SELECT schema FROM name ORDER BY n)) k
-        JOIN name ON name.n = k.place
-    )
     SELECT place, n.key_number,
            CASE WHEN n.is_marked OR s.is_array OR s.class IN ('integer', 'uuid') THEN n.likelihood ELSE 0 END, false
-    FROM match n JOIN s USING (place) LEFT JOIN unnest(keys) k ON k.number = n.key_number
-    WHERE rank = 1 AND (n.is_marked OR s.is_array OR right(s.spelled, 1) <> 's' OR right(s.spelled, 2) IN ('ss', 'us'))
+    FROM _snowflake.named_keys(keys, ARRAY(SELECT s.spelled FROM unnest(suspects) s),
+                               ARRAY(SELECT s.schema FROM unnest(suspects) s)) n
+    JOIN unnest(suspects) s USING (place) LEFT JOIN unnest(keys) k ON k.number = n.key_number
+    WHERE (n.is_marked OR s.is_array OR right(s.spelled, 1) <> 's' OR right(s.spelled, 2) IN ('ss', 'us'))
       AND (s.rel = k.tbl AND s.field IS NULL AND s.type_value IS NULL AND (n.is_whole OR NOT n.is_marked)) IS NOT TRUE
       AND (n.is_marked OR s.is_array OR _snowflake.unmarked(_snowflake.snake_case(k.col)) NOT IN (
                '', _snowflake.snake_case(k.col)) IS NOT TRUE)
       AND NOT s.is_key AND (s.type_value IS NULL OR n.likelihood > 1)
     UNION ALL
-    SELECT place, k.number, 3, false FROM s JOIN unnest(keys) k ON k.tbl = s.rel
-    WHERE s.is_column AND _snowflake.is_tree_name(s.spelled)
+    SELECT place, k.number, 3, false FROM unnest(suspects) s JOIN unnest(keys) k ON k.tbl = s.rel
+    WHERE s.field IS NULL AND s.type_col IS NULL AND _snowflake.is_tree_name(s.spelled)
+$$;
+
+-- The named suspicions, with those of twins in their place. A twin's column holds what its namesake in the original
+-- does, if a constraint says what that is. Otherwise a parent_id, or a plain name that points to no table, such as
+-- original_id, holds the original's key.
+CREATE FUNCTION _snowflake.with_twins(
+    m _snowflake.migration, suspects _snowflake.suspect[], twins _snowflake.twin[], named _snowflake.suspicion[])
+RETURNS _snowflake.suspicion[] LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET enable_nestloop = off AS $$
+    WITH source AS MATERIALIZED (
+        SELECT s.place, t.original, CASE
+            WHEN s.col = t.key THEN CASE WHEN t.has_copied_key THEN t.key END
+            WHEN (t.original, s.col) IN (
+                SELECT x.conrelid, a.attname FROM pg_constraint x
+                JOIN pg_attribute a ON a.attrelid = x.conrelid AND a.attnum = ANY (x.conkey) WHERE x.contype = 'f')
+            THEN s.col
+            WHEN _snowflake.is_tree_name(s.spelled)
+                 OR _snowflake.is_plain_key_name(s.spelled) AND s.place NOT IN (SELECT n.place FROM unnest(named) n)
+                    AND s.col IS DISTINCT FROM _snowflake.default_key(s.rel)
+            THEN t.key END AS col
+        FROM unnest(suspects) s JOIN unnest(twins) t USING (rel)
+        WHERE s.field IS NULL AND s.type_value IS NULL AND NOT s.is_key
+    )
+    SELECT ARRAY(
+        SELECT n FROM unnest(named) n WHERE n.place NOT IN (SELECT place FROM source WHERE col IS NOT NULL)
+        UNION
+        SELECT ROW(place, f.key_number, 3, false)::_snowflake.suspicion
+        FROM source LEFT JOIN unnest(m.family) f ON (f.rel, f.col) = (source.original, source.col)
+        WHERE source.col IS NOT NULL)
 $$;
 
 -- The keys that a column in each of these schemas may hold, if nothing says which: those beside it, or in a schema

@@ -24,16 +24,18 @@ DECLARE
     keys _snowflake.key[] := ARRAY(  -- whatever a renumbered key held, it holds integers now
         SELECT CASE WHEN k.was_renumbered THEN jsonb_populate_record(k, '{"kind": "integer"}') ELSE k END
         FROM unnest((m.job).keys) k);
+    twins _snowflake.twin[] := _snowflake.twins(keys);
     suspects _snowflake.suspect[];
     named _snowflake.suspicion[];
     raised _snowflake.suspicion[];
 BEGIN
     m.job.keys := keys;
-    suspects := _snowflake.suspects(m, ignored);
+    suspects := _snowflake.suspects(m, twins, ignored);
     IF cardinality(suspects) = 0 THEN
         RETURN;
     END IF;
-    named := ARRAY(SELECT n FROM _snowflake.named_suspicions(keys, suspects) n);
+    named := _snowflake.with_twins(
+        m, suspects, twins, ARRAY(SELECT n FROM _snowflake.named_suspicions(keys, suspects) n));
     raised := _snowflake.suspicions(m, suspects, named, uses);
     IF cardinality(raised) = 0 THEN
         RETURN;

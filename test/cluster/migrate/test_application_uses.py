@@ -119,6 +119,8 @@ UNSAFE = {
         "INSERT INTO t DEFAULT VALUES; low := currval('t_id_seq')"), "t_id_seq"),
     "shared nextval": (SHARED + routine("low := nextval('t_id_seq'); INSERT INTO t VALUES (low)"),
                        "t_id_seq"),
+    "a reference's currval": (SERIAL + "CREATE TABLE c (x int DEFAULT currval('t_id_seq')"
+                              " REFERENCES t)", "t_id_seq"),
     "currval in a default": (SERIAL + "ALTER TABLE t ALTER name SET DEFAULT currval('t_id_seq')",
                              "default value for column name"),
 }

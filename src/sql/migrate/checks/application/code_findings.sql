@@ -116,6 +116,7 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET enable_nestloop = 
     ), sequence_use AS (
         SELECT use.*, s.seq, s.number FROM use, unnest(sources) source JOIN sequence s ON s.number = source
         WHERE kind = 'sequence' AND (target = s.seq) IS NOT FALSE
+          AND (s.is_shared AND classid = 'pg_attrdef'::regclass) IS NOT TRUE  -- as in an archive made with LIKE
         UNION ALL
         SELECT use.*, s.seq, s.number FROM use JOIN sequence s ON s.seq = use.target
         WHERE CASE WHEN s.is_shared  -- it goes on to serve the other tables

@@ -205,7 +205,3 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     SELECT ARRAY(SELECT _snowflake.routines_near(_snowflake.relations_of(m), ARRAY(
         SELECT _snowflake.word_of(s.relname) FROM _snowflake.sequences_near((m.job).keys) s)))
 $$;
-
--- Any routine can give a blocker, so the survey reads those that the plan does.
-CREATE FUNCTION _snowflake.trigger_routines_of(m _snowflake.migration) RETURNS oid[]
-LANGUAGE sql STABLE RETURN _snowflake.routines_of(m);

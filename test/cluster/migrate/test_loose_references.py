@@ -454,3 +454,14 @@ def test_a_function_that_copies_the_key_works_afterwards(conn):
     migrate(conn, "books")
     conn.execute("INSERT INTO books DEFAULT VALUES; SELECT f()")
     assert one(conn, "SELECT x FROM c") > 2**40
+
+
+def test_a_widening_samples_a_large_table_without_reading_it(conn):
+    conn.execute(SERIAL + "CREATE TABLE c AS SELECT 1 + n % 50 AS book_id, 'row ' || n AS title"
+                          " FROM generate_series(1, 200000) n; ANALYZE c")
+    with conn.transaction():
+        fetched = "SELECT pg_stat_get_xact_blocks_fetched('c'::regclass)"
+        before = one(conn, fetched)
+        assert found(conn, ["books"], "blocker") == []
+        pages = one(conn, "SELECT relpages FROM pg_class WHERE oid = 'c'::regclass")
+        assert 0 < one(conn, fetched) - before < pages / 10

@@ -81,8 +81,6 @@ DECLARE
     span record;
     findings _snowflake.finding[];
     records jsonb[] := '{}'::jsonb[];
-    steps _snowflake.step[];
-    step _snowflake.step;
     shared regclass[];
 BEGIN
     job.activate := true;
@@ -98,14 +96,11 @@ BEGIN
         records := records || (_snowflake.record_of(k.tbl, k.col) || jsonb_build_object(
             'phase', 'done', 'first_id', first_id, 'highest_key', span.highest,
             'old_default', _snowflake.default_record(k.tbl, k.col)));
-        FOR step IN SELECT * FROM _snowflake.activation_steps(k) LOOP
-            steps := steps || step;
-        END LOOP;
     END LOOP;
     -- A sequence that only these keys shared is left with no user.
     shared := ARRAY(SELECT DISTINCT s.seq FROM unnest(job.keys) x, _snowflake.key_sequences(x.tbl, x.col) s
                     WHERE s.is_shared AND cardinality(job.keys) > 1);
-    PERFORM _snowflake.run(job, steps);
+    PERFORM _snowflake.run(job, ARRAY(SELECT s FROM unnest(job.keys) x, _snowflake.activation_steps(x) s));
     PERFORM _snowflake.run_statements(job, 'sequence ' || seq::text, ARRAY['DROP SEQUENCE ' || seq::text], NULL)
     FROM unnest(shared) seq WHERE _snowflake.owns(seq) AND NOT _snowflake.is_sequence_in_use(seq);
     IF cardinality(records) > 0 THEN

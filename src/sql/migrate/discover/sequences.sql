@@ -16,12 +16,14 @@ BEGIN
     IF written IS NULL THEN
         RETURN NULL;
     END IF;
-    RETURN (SELECT s.oid FROM parse_ident(written) parts, pg_class t, pg_class s
-            JOIN pg_namespace n ON n.oid = s.relnamespace
-            WHERE t.oid = tbl AND s.relname = parts[cardinality(parts)]::name
-              AND coalesce(n.nspname = parts[cardinality(parts) - 1]::name, n.oid = t.relnamespace));
-EXCEPTION WHEN invalid_parameter_value THEN  -- it is no name
-    RETURN NULL;
+    BEGIN  -- a subtransaction is dear once many tables have changed
+        RETURN (SELECT s.oid FROM parse_ident(written) parts, pg_class t, pg_class s
+                JOIN pg_namespace n ON n.oid = s.relnamespace
+                WHERE t.oid = tbl AND s.relname = parts[cardinality(parts)]::name
+                  AND coalesce(n.nspname = parts[cardinality(parts) - 1]::name, n.oid = t.relnamespace));
+    EXCEPTION WHEN invalid_parameter_value THEN  -- it is no name
+        RETURN NULL;
+    END;
 END
 $$;
 

@@ -80,7 +80,7 @@ CREATE FUNCTION _snowflake.is_empty_array(expression pg_node_tree) RETURNS boole
 
 -- The default that a column has, or takes from its domain. NULL for none, and for DEFAULT NULL.
 CREATE FUNCTION _snowflake.column_default(rel regclass, col name) RETURNS text
-LANGUAGE plpgsql STABLE STRICT
+LANGUAGE plpgsql STABLE STRICT SET plan_cache_mode = force_generic_plan
 SET search_path = pg_catalog, pg_temp SET DateStyle = ISO SET standard_conforming_strings = on AS $$
 BEGIN
     RETURN (SELECT pg_get_expr(expression, coalesce(d.adrelid, 0))

@@ -14,12 +14,13 @@ END
 $$;
 
 -- Some rows of a table to look at, as a FROM item: all of them, or else its last ten and then its first.
+-- The bound is a subquery because a volatile one would have every page read.
 CREATE FUNCTION _snowflake.rows_sql(rel regclass, reads_all boolean) RETURNS text
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     RETURN format(CASE WHEN reads_all THEN '%s' ELSE
-        '((SELECT * FROM ONLY %1$s WHERE ctid >= format(''(%%s,0)'', '
-        'greatest(pg_relation_size(%1$L) / %2$s - 1, 1))::tid ORDER BY ctid DESC LIMIT 10)'
+        '((SELECT * FROM ONLY %1$s WHERE ctid >= (SELECT format(''(%%s,0)'', '
+        'greatest(pg_relation_size(%1$L) / %2$s - 1, 1))::tid) ORDER BY ctid DESC LIMIT 10)'
         ' UNION ALL (SELECT * FROM %1$s LIMIT 1000))' END, rel, current_setting('block_size'));
 END
 $$;

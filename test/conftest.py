@@ -10,6 +10,9 @@ ALLOWED_SKIPS = {
     "the file of real IDs is absent": "It is not part of the project, which holds a few of them.",
     "this server was built without ICU": "Debian's has it, and runs the test.",
     "this server has no virtual columns": "They came with 18, which runs the test.",
+    "lists of columns came with PostgreSQL 15": "Later servers run the test.",
+    "pg_partman is not installed for this server": "Debian's has it, and runs the test.",
+    "pglogical is not installed for this server": "Debian's has it, and runs the test.",
 }
 
 

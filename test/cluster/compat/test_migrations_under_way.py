@@ -29,7 +29,7 @@ class Family(namedtuple("Family", "method key stop")):
     """
 
     def __str__(self):
-        return "_".join(self)
+        return "_".join(self).replace("_log", "_logging")  # or it would look like an archive
 
     @property
     def is_swapped(self):

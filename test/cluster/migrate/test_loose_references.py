@@ -284,6 +284,11 @@ def test_an_archive_that_has_the_keys_default_too_is_no_key_of_its_own(conn, key
     assert column_type(conn, "books_archive", "id") == "bigint"
 
 
+def test_a_table_with_another_kind_of_key_is_no_copy(conn):
+    conn.execute(SERIAL + UUID.replace("books", "books_log"))
+    assert "own_default" not in told(found(conn, None, "blocker", renumber=True))
+
+
 def test_a_reference_in_floating_point_blocks(conn):
     conn.execute(SERIAL + "CREATE TABLE c AS SELECT id::float8 AS book_id FROM books")
     assert [row.code for row in found(conn, ["books"], "blocker")] == ["reference_type"]

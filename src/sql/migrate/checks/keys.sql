@@ -73,6 +73,7 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
                'out, and name this column in "also"', _snowflake.column_name(t.original, t.key)), NULL, ARRAY[k.number]
     FROM unnest(CASE WHEN _snowflake.changes_values(job.keys) THEN _snowflake.twins(job.keys) END) t
     JOIN unnest(job.keys) k ON (k.tbl, k.col) = (t.rel, t.key)
+    JOIN unnest(job.keys) original ON (original.tbl, original.kind) = (t.original, k.kind)
     WHERE t.has_copied_key AND k.change = 'renumber'
 $$;
 

@@ -42,7 +42,7 @@ def test_a_check_that_reads_a_virtual_column(owner):
         INSERT INTO t (n) VALUES (5)""")
     with fails("23514", "small"):
         migrate_online(owner, "t", renumber=True)
-    owner.execute("ALTER TABLE t DROP CONSTRAINT small, ADD CHECK ((id > most) IS TRUE OR id = 1)")
+    owner.execute("ALTER TABLE t DROP CONSTRAINT small, ADD CHECK (id <> most)")
     migrate_online(owner, "t")
     assert one(owner, "SELECT most FROM t") == 10
 

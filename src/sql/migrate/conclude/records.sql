@@ -35,20 +35,12 @@ LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     saved regclass := _snowflake.pending_orphans(k.map, _snowflake.owner_of(k.tbl));
     stem text;
-    free_name name;
-    suffix int := 0;
 BEGIN
     IF saved IS NULL THEN
         RETURN '[]'::jsonb;
     END IF;
     stem := (SELECT '_snowflake_orphans_' || c.relname FROM pg_class c WHERE c.oid = k.tbl);
-    free_name := stem;
-    WHILE EXISTS (SELECT FROM pg_class c JOIN pg_class own USING (relnamespace)
-                  WHERE own.oid = saved AND c.relname = free_name) LOOP
-        suffix := suffix + 1;
-        free_name := substr(('______' || stem)::name::text, 7) || suffix;  -- cut so that the suffix fits
-    END LOOP;
-    EXECUTE format('ALTER TABLE %s RENAME TO %I', saved, free_name);
+    EXECUTE format('ALTER TABLE %s RENAME TO %I', saved, _snowflake.free_name_beside(saved, stem));
     RETURN jsonb_build_array(jsonb_build_object('role', 'orphans', 'table', saved::text, 'column', 'old_id'));
 END
 $$;

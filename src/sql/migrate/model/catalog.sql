@@ -7,6 +7,22 @@ BEGIN
 END
 $$;
 
+-- `stem`, with a number after it if a relation in rel's schema has that name.
+CREATE FUNCTION _snowflake.free_name_beside(rel regclass, stem text) RETURNS name
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    schema regnamespace := (SELECT c.relnamespace FROM pg_class c WHERE c.oid = rel);
+    candidate name := stem;
+    suffix int := 0;
+BEGIN
+    WHILE to_regclass(format('%s.%I', schema, candidate)) IS NOT NULL LOOP
+        suffix := suffix + 1;
+        candidate := substr(('______' || stem)::name::text, 7) || suffix;  -- cut so that the suffix fits
+    END LOOP;
+    RETURN candidate;
+END
+$$;
+
 CREATE FUNCTION _snowflake.owns(rel regclass) RETURNS boolean
 LANGUAGE plpgsql STABLE STRICT SET search_path = pg_catalog, pg_temp AS $$
 BEGIN

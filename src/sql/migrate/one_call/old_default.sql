@@ -55,7 +55,6 @@ DECLARE
     schema name := (SELECT n.nspname FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace WHERE c.oid = tbl);
     s record;
     free_name name;
-    suffix int;
 BEGIN
     FOR s IN
         SELECT r.*, was, EXISTS (SELECT FROM pg_sequence q WHERE q.seqrelid = to_regclass(was) AND NOT r.is_identity
@@ -71,12 +70,7 @@ BEGIN
                                   to_jsonb(s.schema = schema));
             CONTINUE;
         END IF;
-        free_name := s.name;
-        suffix := 0;
-        WHILE to_regclass(format('%I.%I', schema, free_name)) IS NOT NULL LOOP
-            suffix := suffix + 1;
-            free_name := substr(('______' || s.name)::name::text, 7) || suffix;  -- cut so that the suffix fits
-        END LOOP;
+        free_name := _snowflake.free_name_beside(tbl, s.name);
         recorded := jsonb_set(recorded, ARRAY['sequences', (s.ordinality - 1)::text],
                               (recorded->'sequences'->(s.ordinality::int - 1))
                               || jsonb_build_object('schema', schema, 'name', free_name))

@@ -241,7 +241,7 @@ BEGIN
     ELSIF run.stage = 'recount' THEN
         RETURN _snowflake.copy_enter(run, 'catch up');
     ELSIF run.last_changes <= 100 OR run.last_changes >= run.least_changes AND clock_timestamp() - began_at < short THEN
-        RETURN _snowflake.copy_enter(run, CASE WHEN run.awaited = '{}' THEN 'swap' ELSE 'wait' END);
+        RETURN _snowflake.copy_enter(run, CASE WHEN _snowflake.has_waited(run) THEN 'swap' ELSE 'wait' END);
     END IF;
     run.slow_rounds := CASE WHEN run.last_changes >= run.least_changes THEN run.slow_rounds + 1 ELSE 0 END;
     run.least_changes := least(run.least_changes, run.last_changes);
@@ -253,25 +253,5 @@ BEGIN
             HINT = 'Run it again when there are fewer writes, or with a higher lock_timeout; the copies are kept.';
     END IF;
     RETURN run;
-END
-$$;
-
--- A snapshot from before the copies had caught up would find old rows, or none, after the swap.
-CREATE FUNCTION _snowflake.copy_wait(run _snowflake.copy_run) RETURNS _snowflake.copy_run
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
-BEGIN
-    run.awaited := ARRAY(SELECT t FROM unnest(_snowflake.older_transactions('{}')) t
-                         WHERE run.awaited IS NULL OR t = ANY (run.awaited));
-    run.noticed_at := coalesce(run.noticed_at, clock_timestamp());
-    IF run.awaited <> '{}' AND clock_timestamp() > run.noticed_at + interval '5 s' THEN
-        RAISE NOTICE 'waiting for older transactions to end: %', (
-            SELECT string_agg(DISTINCT 'process ' || l.pid, ', ') FROM pg_locks l
-            WHERE l.virtualtransaction = ANY (run.awaited));
-        run.noticed_at := clock_timestamp();
-    END IF;
-    IF run.awaited <> '{}' THEN
-        PERFORM pg_sleep(0.02);
-    END IF;
-    RETURN _snowflake.copy_enter(run, 'catch up');
 END
 $$;

@@ -20,6 +20,14 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     FROM unnest(steps) WITH ORDINALITY s
 $$;
 
+-- Statements that make temporary copies of our functions with a prefix, which call each other.
+CREATE FUNCTION _snowflake.carried_functions(prefix text, names text[]) RETURNS text[]
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT ARRAY(SELECT replace(pg_get_functiondef(('_snowflake.' || prefix || name)::regproc),
+                                '_snowflake.' || prefix, 'pg_temp.snowflake_' || prefix)
+                 FROM unnest(names) name)
+$$;
+
 -- Defines pg_temp.snowflake_check_schema(), which fails unless the schema is the one that the script was made for.
 CREATE FUNCTION _snowflake.schema_check_steps(m _snowflake.migration) RETURNS SETOF _snowflake.step
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
@@ -44,10 +52,8 @@ BEGIN
     END IF;
 END$body$, relations, jsonb_pretty(_snowflake.describe_schema(relations)));
 BEGIN
-    RETURN QUERY SELECT * FROM _snowflake.step_of('check', 'schema', 'check that it matches the copy''s', ARRAY(
-        SELECT replace(pg_get_functiondef(('_snowflake.describe_' || part)::regproc),
-                       '_snowflake.describe_', 'pg_temp.snowflake_describe_')
-        FROM unnest('{view,relation,object,schema}'::text[]) part) || ARRAY[
+    RETURN QUERY SELECT * FROM _snowflake.step_of('check', 'schema', 'check that it matches the copy''s',
+        _snowflake.carried_functions('describe_', '{view,relation,object,schema}') || ARRAY[
         'CREATE FUNCTION pg_temp.snowflake_check_schema() RETURNS void LANGUAGE plpgsql AS '
             || _snowflake.dollar_quoted(body, 'check'),
         'SELECT pg_temp.snowflake_check_schema()'], NULL);
@@ -92,6 +98,7 @@ DECLARE
     routine pg_catalog.pg_proc;
     first_id bigint;
     highest bigint;
+    patience interval;
 BEGIN
     SET LOCAL search_path = pg_catalog;
     PERFORM set_config('search_path', concat_ws(', ', 'pg_catalog', nullif(caller_path, '')), true),
@@ -103,6 +110,12 @@ BEGIN
         RAISE object_not_in_prerequisite_state USING MESSAGE = 'this script needs a READ COMMITTED transaction';
     END IF;
 %s%s
+    -- More can begin during a long wait, so it is repeated.
+    patience := nullif(current_setting('lock_timeout')::interval, '0') * %s;
+    FOR pass IN 1..3 LOOP
+        PERFORM pg_temp.snowflake_snapshots_await(patience);
+    END LOOP;
+%s
     -- It may have changed while we waited.
     PERFORM pg_temp.snowflake_check_schema();
     DROP FUNCTION pg_temp.snowflake_check_schema, pg_temp.snowflake_describe_schema, pg_temp.snowflake_describe_object,
@@ -121,11 +134,18 @@ BEGIN
         EXECUTE format('ALTER ROUTINE %%s SECURITY %%s', routine.oid::regprocedure,
                        CASE WHEN routine.prosecdef THEN 'DEFINER' ELSE 'INVOKER' END);
     END LOOP;
+    PERFORM pg_temp.snowflake_snapshots_check(patience);
+    DROP FUNCTION pg_temp.snowflake_snapshots_check, pg_temp.snowflake_snapshots_await,
+        pg_temp.snowflake_snapshots_reason_to_keep, pg_temp.snowflake_snapshots_held;
     PERFORM set_config('search_path', caller_path, true);
 END
 $body$,
         (m.job).lock_timeout,
         _snowflake.script_lines(ARRAY(SELECT s FROM _snowflake.schema_check_steps(m) s)),
+        _snowflake.script_lines(ARRAY(SELECT s FROM _snowflake.step_of(
+            'check', 'older transactions', 'wait for them, since they would see the rewritten tables as empty',
+            _snowflake.carried_functions('snapshots_', '{held,reason_to_keep,await,check}'), NULL) s)),
+        (m.job).retries + 1::bigint,
         _snowflake.script_lines(ARRAY(SELECT s FROM unnest(steps) s WHERE s.stage = 'lock')),
         ARRAY(SELECT d.rel::text FROM unnest(m.dependants) d WHERE d.kind = 'materialized view' ORDER BY d.position),
         _snowflake.key_check_lines(m),

@@ -85,11 +85,15 @@ BEGIN
         details = CASE WHEN remaining <> '[]' THEN jsonb_set(s.details, '{tasks}', remaining) END,
         updated_at = clock_timestamp()
     WHERE (s.tbl, s.key) = (k.tbl, k.col);
+    patient.lock_timeout := '0';
+    IF rel IS NULL AND task->>'do' = 'refresh' THEN
+        PERFORM _snowflake.run(patient, ARRAY(SELECT s FROM unnest(_snowflake.unfilled_views(ROW(k.tbl, k.col))) view,
+                                                            _snowflake.fill_contents_step(view, NULL) s));
+    END IF;
     IF rel IS NULL THEN
         RETURN;
     END IF;
     RAISE NOTICE 'after the swap: % %', task->>'do', concat_ws(' on ', quote_ident(task->>'name'), rel);
-    patient.lock_timeout := '0';
     CASE task->>'do'
     WHEN 'refresh' THEN
         PERFORM _snowflake.run(patient, ARRAY(SELECT s FROM _snowflake.fill_contents_step(rel, NULL) s));

@@ -272,6 +272,15 @@ def test_a_change_of_schema_before_the_update_is_kept(release):
             conn.execute("UPDATE shadow_uuid_verify.c SET tag = 'a'")
 
 
+def test_a_view_that_was_left_unpopulated_is_filled_under_a_new_name(release):
+    with release.database("updated") as conn:
+        for family in filter(lambda family: family.is_swapped, release.families):
+            enter(conn, family)
+            conn.execute("ALTER MATERIALIZED VIEW seen RENAME TO renamed")
+            finish_in_sql(conn, family)
+            assert one(conn, "SELECT count(*) FROM renamed JOIN t USING (id, n)") == ROWS
+
+
 def test_before_the_update_a_migration_finishes_or_asks_for_it(release):
     with release.database("as it was") as conn:
         for family in release.families:

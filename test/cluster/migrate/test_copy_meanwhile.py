@@ -267,15 +267,6 @@ def test_dropping_its_schema_spares_the_extension(server, owner):
     assert_clean(server, owner)
 
 
-def test_a_view_that_was_not_refreshed_is_on_resuming(server, owner):
-    make_family(owner, "uuid")
-    owner.execute("CREATE MATERIALIZED VIEW m AS TABLE c")
-    interrupt(server, owner, "copy_tidy")
-    owner.execute(one(owner, "SELECT next_command FROM snowflake_migrations"))
-    assert one(owner, "SELECT count(*) FROM m JOIN t ON id = t_id") == 500
-    assert_clean(server, owner)
-
-
 def test_what_it_refuses(owner):
     owner.execute("""
         CREATE TABLE t (id serial PRIMARY KEY);

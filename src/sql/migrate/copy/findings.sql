@@ -9,7 +9,9 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
                    unnest(x.key_numbers) number
               GROUP BY x.rel
               UNION ALL
-              SELECT d.rel, true, d.key_numbers FROM unnest(m.dependants) d WHERE d.contents = 'keep')
+              SELECT d.rel, true, d.key_numbers FROM unnest(m.dependants) d
+              WHERE d.contents = 'keep'
+                 OR d.contents = 'refresh' AND d.rel IN (SELECT v.rel FROM _snowflake.remapped_views(m) v))
              s(rel, is_view, key_numbers)
         ORDER BY s.is_view, s.rel)
 $$;
@@ -79,6 +81,12 @@ CREATE FUNCTION _snowflake.copy_findings(m _snowflake.migration) RETURNS SETOF _
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     SELECT 'blocker', 'cannot_copy', b.object, b.fault || '; snowflake_migrate() can migrate it offline', NULL, b.keys
     FROM _snowflake.copy_blockers(m) b
+    UNION ALL
+    SELECT 'warning', 'view_refreshed', d.object,
+           'a column of it may be computed from the key, so it is refreshed within the swap, and the tables stay '
+           'locked for as long as that takes. To avoid this, empty it first (REFRESH ... WITH NO DATA), and refresh '
+           'it after the migration', format('REFRESH MATERIALIZED VIEW %s WITH NO DATA', d.rel), d.key_numbers
+    FROM _snowflake.views_refreshed_in_swap(m) d
 $$;
 
 CREATE FUNCTION _snowflake.copy_steps(plan _snowflake.copy_plan) RETURNS SETOF _snowflake.step
@@ -116,8 +124,13 @@ BEGIN
     RETURN QUERY SELECT * FROM unnest(plan.last_steps);
     RETURN QUERY SELECT s.* FROM unnest((m.job).keys) k, _snowflake.activation_steps(k) s
                  WHERE (m.job).activate AND NOT k.generates;
-    RETURN QUERY SELECT s.* FROM unnest(m.dependants) d, _snowflake.fill_contents_step(d.rel, NULL) s
-                 WHERE d.contents = 'refresh';
+    RETURN QUERY SELECT s.code, s.stage, s.object, 'refresh it within the swap',
+                        'ACCESS EXCLUSIVE on all of the tables, for as long as its query takes', s.bytes, s.statements,
+                        s.owner, s.as_owner
+                 FROM _snowflake.views_refreshed_in_swap(m) d, _snowflake.fill_contents_step(d.rel, NULL) s;
     RETURN QUERY SELECT * FROM _snowflake.analyze_steps(m.changes);
+    RETURN QUERY SELECT s.code, s.stage, s.object, 'refresh it after the swap; if that fails, it keeps its rows',
+                        'ACCESS EXCLUSIVE on the view alone', s.bytes, s.statements, s.owner, s.as_owner
+                 FROM _snowflake.views_refreshed_afterwards(m) d, _snowflake.fill_contents_step(d.rel, NULL) s;
 END
 $$;

@@ -110,6 +110,8 @@ $$;
 -- The columns' versions count, because a copy that was filled while two had changed names is wrong.
 CREATE FUNCTION _snowflake.copy_design(plan _snowflake.copy_plan, run _snowflake.copy_run)
 RETURNS _snowflake.copy_source[] LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    all_changes _snowflake.column_change[] := (plan.m).changes || _snowflake.view_changes(plan.m);
 BEGIN
     RETURN ARRAY(
         SELECT ROW(s.rel, s.name, s.is_view, s.key_numbers, hashtextextended(concat_ws(
@@ -118,7 +120,7 @@ BEGIN
                        ARRAY(SELECT to_regclass(k.map)::oid FROM unnest(((plan.m).job).keys) k
                              WHERE k.number = ANY (s.key_numbers) ORDER BY 1)), 0), conversion)::_snowflake.copy_source
         FROM unnest(plan.sources) s JOIN _snowflake.copy_rehearse(plan, run) r USING (rel)
-        LEFT JOIN (SELECT c.rel, array_agg(c) AS changes FROM unnest((plan.m).changes) c GROUP BY c.rel) c USING (rel)
+        LEFT JOIN (SELECT c.rel, array_agg(c) AS changes FROM unnest(all_changes) c GROUP BY c.rel) c USING (rel)
         LEFT JOIN (SELECT f.rel, string_agg(DISTINCT _snowflake.spelling_check_sql(f, k.kind), ' AND ') AS checks
                    FROM unnest((plan.m).family) f JOIN unnest(((plan.m).job).keys) k ON k.number = f.key_number
                    GROUP BY f.rel) spelling USING (rel),

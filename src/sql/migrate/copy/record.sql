@@ -4,7 +4,7 @@
 --   details.run         the same for all keys of one migration
 --   details.options     those that the first call gave, and that later ones must keep
 --   details.sources     the OIDs whose work tables are in use
---   details.after_swap  {tables, views} that are yet to be analyzed or refreshed
+--   details.after_swap  [{relation, place, refresh}]: what is yet to be analyzed or refreshed
 
 CREATE FUNCTION _snowflake.kept_options(request _snowflake.request) RETURNS jsonb
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$

@@ -1,6 +1,18 @@
 -- Captures views and materialized views. Their indexes, triggers, rules and column defaults are
 -- dependants in their own right.
 
+-- The relations that a view's query reads, also through other views.
+CREATE FUNCTION _snowflake.relations_read_by(view regclass) RETURNS regclass[]
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    WITH RECURSIVE reached(rel) AS (
+        SELECT view::oid
+        UNION
+        SELECT d.refobjid FROM reached JOIN pg_rewrite r ON r.ev_class = reached.rel AND r.ev_type = '1'
+        JOIN pg_depend d ON (d.classid, d.objid, d.refclassid) = ('pg_rewrite'::regclass, r.oid, 'pg_class'::regclass)
+    )
+    SELECT ARRAY(SELECT rel::regclass FROM reached WHERE rel <> view)
+$$;
+
 CREATE FUNCTION _snowflake.view_columns_sql(view regclass, owner oid) RETURNS text[]
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN

@@ -54,14 +54,11 @@ BEGIN
 END
 $$;
 
--- A materialized view keeps its rows, so that a snapshot stays the one that it was. But after a
--- remapping any of its columns may have been computed from old keys, and saved rows that have a
--- dependent view's type would stop that view being dropped.
-CREATE FUNCTION _snowflake.can_keep_contents(d _snowflake.dependant, remapped_keys int[], dependent_relations oid[])
-RETURNS boolean LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
-    SELECT NOT d.key_numbers && remapped_keys AND NOT EXISTS (
-        SELECT FROM pg_attribute a JOIN pg_type t ON a.atttypid IN (t.oid, t.typarray)
-        WHERE a.attrelid = d.rel AND t.typrelid = ANY (dependent_relations))
+-- Whether a column has the row type of one of some relations. A copy of it would stop that relation being dropped.
+CREATE FUNCTION _snowflake.stores_rows_of(view regclass, relations oid[]) RETURNS boolean
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT EXISTS (SELECT FROM pg_attribute a JOIN pg_type t ON a.atttypid IN (t.oid, t.typarray)
+                   WHERE a.attrelid = view AND t.typrelid = ANY (relations))
 $$;
 
 -- The dependants with their SQL. The settings are those that change how PostgreSQL prints a
@@ -97,7 +94,10 @@ BEGIN
         IF d.kind = 'view' THEN
             d.settings_sql := d.settings_sql || ARRAY(SELECT jsonb_array_elements_text(new_defaults->d.rel::oid::text));
         END IF;
-        IF d.contents IS NOT NULL AND _snowflake.can_keep_contents(d, remapped_keys, relations) THEN
+        -- A materialized view keeps its rows if it can, so that a snapshot stays the one that it was.
+        IF d.contents IS NOT NULL AND NOT d.key_numbers && remapped_keys
+           AND NOT _snowflake.stores_rows_of(d.rel, relations)
+        THEN
             d.contents := 'keep';
         END IF;
         captured := captured || d;

@@ -51,7 +51,7 @@ SNOWFLAKE_FUNCTION(snowflake_release_claim) {
     PG_RETURN_VOID();
 }
 
-// Takes or releases ACCESS EXCLUSIVE on a relation.
+// Takes or releases ACCESS EXCLUSIVE on a relation. Only a catalog of 0.2.0 calls it.
 SNOWFLAKE_FUNCTION(snowflake_hold_lock) {
     LockRelId lock{PG_GETARG_OID(0), MyDatabaseId};
     snowflake::require_owner(lock.relId);

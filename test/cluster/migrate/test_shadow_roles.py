@@ -71,7 +71,7 @@ def test_migrations_keep_out_of_each_other_s_way(server, owner):
         for statement in [
             "CALL snowflake_migrate_backfill('t')", "CALL snowflake_migrate_abort('t')",
             "CALL snowflake_migrate_finish('t')", "SELECT snowflake_migrate_verify('t')",
-            "SELECT _snowflake.try_claim('t', true)", "SELECT _snowflake.hold_lock('t', true)",
+            "SELECT _snowflake.try_claim('t', true)",
             "SELECT _snowflake.validate_on_all_rows('c', 'c_t_id_fkey')",
             *(f"TABLE {table}" for table in own_tables),
         ]:

@@ -55,6 +55,5 @@ CREATE TYPE _snowflake.copy_run AS (
     claimed       regclass[],
     watched       oid[],    -- what the stamp covers
     stamp         text,     -- of the catalog, from before the plan was made
-    held_views    regclass[],
     tasks         regclass[]  -- to refresh or analyze after the swap
 );

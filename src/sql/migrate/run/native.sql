@@ -28,8 +28,3 @@ RETURNS anycompatiblearray
 
 CREATE FUNCTION _snowflake.fill_view(view regclass, query text) RETURNS void
     AS 'MODULE_PATHNAME_migrate', 'snowflake_fill_view' LANGUAGE c STRICT;
-
-
--- Takes or releases ACCESS EXCLUSIVE, which outlives COMMIT.
-CREATE FUNCTION _snowflake.hold_lock(rel regclass, hold boolean) RETURNS void
-    AS 'MODULE_PATHNAME_migrate', 'snowflake_hold_lock' LANGUAGE c STRICT;

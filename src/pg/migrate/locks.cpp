@@ -23,7 +23,6 @@ void release_locks_at_exit() {
 }
 
 LOCKTAG claim_tag(Oid relation) {
-    snowflake::require_owner(relation);
     LOCKTAG tag;
     SET_LOCKTAG_OBJECT(tag, MyDatabaseId, RelationRelationId, relation, kClaimSubId);
     return tag;
@@ -39,15 +38,21 @@ void snowflake::hold_past_commit(Oid relation, LOCKMODE mode) {
 
 // The right to drive a table's migration, for this transaction or beyond. It blocks nothing else.
 SNOWFLAKE_FUNCTION(snowflake_try_claim) {
+    snowflake::require_owner(PG_GETARG_OID(0));
     const LOCKTAG tag = claim_tag(PG_GETARG_OID(0));
     release_locks_at_exit();
     PG_RETURN_BOOL(LockAcquire(&tag, ExclusiveLock, PG_GETARG_BOOL(1), true) !=
                    LOCKACQUIRE_NOT_AVAIL);
 }
 
+// The table may have been dropped since. And a claim outlives a subtransaction that fails, so it
+// may have been taken more than once.
 SNOWFLAKE_FUNCTION(snowflake_release_claim) {
-    const LOCKTAG tag = claim_tag(PG_GETARG_OID(0));
-    LockRelease(&tag, ExclusiveLock, true);
+    const Oid relation = PG_GETARG_OID(0);
+    if (get_rel_name(relation) != nullptr) snowflake::require_owner(relation);
+    const LOCKTAG tag = claim_tag(relation);
+    for (bool is_released = true; is_released && snowflake::holds_lock(tag, ExclusiveLock);)
+        is_released = LockRelease(&tag, ExclusiveLock, true);
     PG_RETURN_VOID();
 }
 

@@ -98,10 +98,13 @@ EXCEPTION
         END IF;
         GET STACKED DIAGNOSTICS detail = PG_EXCEPTION_DETAIL;
         run := _snowflake.copy_retry(plan, run, SQLERRM, detail);
-    WHEN syntax_error_or_access_rule_violation OR data_exception OR integrity_constraint_violation
-         OR object_not_in_prerequisite_state THEN
-        IF stage = 'tidy' OR run.reviews >= 10
-           OR SQLERRM = run.last_error AND _snowflake.catalog_stamp(run.watched) = run.stamp
+    WHEN OTHERS THEN
+        IF _snowflake.is_any_dropped(run.claimed || run.tasks) THEN
+            run := _snowflake.copy_after_drop(run);
+            RETURN;
+        ELSIF left(SQLSTATE, 2) NOT IN ('22', '23', '42', '55')  -- of data, constraints, names and objects' states
+              OR stage = 'tidy' OR run.reviews >= 10
+              OR SQLERRM = run.last_error AND _snowflake.catalog_stamp(run.watched) = run.stamp
         THEN
             RAISE;
         END IF;
@@ -134,12 +137,23 @@ LANGUAGE plpgsql AS $$
 DECLARE
     run _snowflake.copy_run := _snowflake.copy_begin(
         _snowflake.empty_job(request), _snowflake.requested_tables(request), pace);
+    entries _snowflake.naming_entry[] := _snowflake.naming_entries(request);
+    tables pg_catalog.regclass[];
     plan _snowflake.copy_plan;
     reviewed record;
 BEGIN
     COMMIT;
     WHILE pg_catalog.textne(run.stage, 'done') LOOP
-        reviewed := _snowflake.copy_review(request, run);
+        tables := _snowflake.lasting_tables();
+        BEGIN
+            reviewed := _snowflake.copy_review(_snowflake.without_dropped_tables(request, entries), run);
+        EXCEPTION WHEN OTHERS THEN
+            IF NOT _snowflake.may_review_again(run, tables) THEN
+                RAISE;
+            END IF;
+            run.reviews := pg_catalog.int4inc(run.reviews);
+            CONTINUE;
+        END;
         run := reviewed.run;
         plan := reviewed.plan;
         CALL _snowflake.copy_follow_plan(plan, run);

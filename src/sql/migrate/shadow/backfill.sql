@@ -54,8 +54,12 @@ BEGIN
         BEGIN
             SELECT n INTO written FROM _snowflake.run_on_all_rows(statement) AS t(n bigint);
             RETURN;
-        EXCEPTION WHEN lock_not_available OR deadlock_detected OR serialization_failure THEN
-            is_complete := false;
+        EXCEPTION
+            WHEN lock_not_available OR deadlock_detected OR serialization_failure THEN
+                is_complete := false;
+            WHEN OTHERS THEN
+                EXIT WHEN _snowflake.is_any_dropped(ARRAY[pass.rel]);
+                RAISE;
         END;
     END LOOP;
 END
@@ -112,7 +116,10 @@ DECLARE
     result record;
     took_s numeric;
 BEGIN
-    IF cursor IS NULL THEN
+    IF _snowflake.is_any_dropped(ARRAY[pass.rel]) THEN
+        pass.rel := NULL;
+        RETURN pass;
+    ELSIF cursor IS NULL THEN
         RAISE object_not_in_prerequisite_state USING
             MESSAGE = format('table %s was renamed during its backfill', pass.rel), HINT = 'Run the backfill again.';
     END IF;

@@ -150,13 +150,23 @@ CREATE PROCEDURE _snowflake.shadow_finish(state _snowflake.shadow_state, pace _s
 LANGUAGE plpgsql AS $$
 DECLARE
     run _snowflake.copy_run := _snowflake.copy_begin(state.job, ARRAY[(state.key).tbl], pace);
+    tables pg_catalog.regclass[];
     plan _snowflake.copy_plan;
     reviewed record;
 BEGIN
     PERFORM _snowflake.update_stored_map(state.job, state.key);
     COMMIT;
     WHILE pg_catalog.textne(run.stage, 'done') LOOP
-        reviewed := _snowflake.shadow_review(state, run);
+        tables := _snowflake.lasting_tables();
+        BEGIN
+            reviewed := _snowflake.shadow_review(state, run);
+        EXCEPTION WHEN OTHERS THEN
+            IF NOT _snowflake.may_review_again(run, tables) THEN
+                RAISE;
+            END IF;
+            run.reviews := pg_catalog.int4inc(run.reviews);
+            CONTINUE;
+        END;
         run := reviewed.run;
         plan := reviewed.plan;
         CALL _snowflake.copy_follow_plan(plan, run);

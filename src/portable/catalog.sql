@@ -1,4 +1,4 @@
--- What the partition functions read from the catalogs. The extension does this in C.
+-- What the partition functions need, and the extension does in C.
 
 CREATE FUNCTION _snowflake.partition_key(parent regclass) RETURNS name
 LANGUAGE plpgsql STRICT SET search_path = pg_catalog, pg_temp AS $$
@@ -117,3 +117,14 @@ $$;
 
 CREATE FUNCTION snowflake_layout_of(tbl regclass, key name DEFAULT NULL) RETURNS snowflake_layout
 LANGUAGE sql STABLE RETURN _snowflake.layout_of(tbl, key);
+
+-- Before PostgreSQL 17 this fails while writers are queued behind our SHARE lock, and then another round is tried.
+CREATE FUNCTION _snowflake.try_upgrade_lock(rel regclass) RETURNS boolean
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    EXECUTE format('LOCK TABLE ONLY %s IN ACCESS EXCLUSIVE MODE NOWAIT', rel);
+    RETURN true;
+EXCEPTION WHEN lock_not_available THEN
+    RETURN false;
+END
+$$;

@@ -30,11 +30,12 @@ inline int backend_number() {
 #endif
 }
 
-inline xl_seq_rec sequence_wal_header(Relation sequence) {
+// A relation's file, as WAL records name it.
+inline auto file_of(Relation relation) {
 #if PG_VERSION_NUM >= 160000
-    return {sequence->rd_locator};
+    return relation->rd_locator;
 #else
-    return {sequence->rd_node};
+    return relation->rd_node;
 #endif
 }
 
@@ -307,20 +308,31 @@ inline bool stores_no_null(TupleDesc columns, int index) {
 #endif
 }
 
-inline void insert_index_entries(ResultRelInfo* table, TupleTableSlot* row, EState* state) {
+// With `may_repeat`, unique indexes take the row whatever they hold.
+inline void insert_index_entries(ResultRelInfo* table, TupleTableSlot* row, EState* state,
+                                 bool may_repeat = false) {
 #if PG_VERSION_NUM >= 160000
-    ExecInsertIndexTuples(table, row, state, false, false, nullptr, NIL, false);
+    ExecInsertIndexTuples(table, row, state, false, may_repeat, nullptr, NIL, false);
 #else
-    ExecInsertIndexTuples(table, row, state, false, false, nullptr, NIL);
+    ExecInsertIndexTuples(table, row, state, false, may_repeat, nullptr, NIL);
 #endif
 }
 
-inline void reindex_with_toast(Oid table) {
+inline void reindex_table(Oid table, int flags) {
     ReindexParams options{};
 #if PG_VERSION_NUM >= 170000
-    reindex_relation(nullptr, table, REINDEX_REL_PROCESS_TOAST, &options);
+    reindex_relation(nullptr, table, flags, &options);
 #else
-    reindex_relation(table, REINDEX_REL_PROCESS_TOAST, &options);
+    reindex_relation(table, flags, &options);
+#endif
+}
+
+// For each of the columns `wanted`, the number of the one of that name among those `given`.
+inline AttrMap* columns_by_name(TupleDesc given, TupleDesc wanted) {
+#if PG_VERSION_NUM >= 160000
+    return build_attrmap_by_name(given, wanted, false);
+#else
+    return build_attrmap_by_name(given, wanted);
 #endif
 }
 

@@ -38,7 +38,7 @@ void write_tuple(Relation sequence, Buffer buffer, MarkTuple& tuple) {
     }
     MarkBufferDirty(buffer);
     if (RelationNeedsWAL(sequence)) {
-        xl_seq_rec header = sequence_wal_header(sequence);
+        xl_seq_rec header{file_of(sequence)};
         XLogBeginInsert();
         XLogRegisterBuffer(0, buffer, REGBUF_WILL_INIT);
         XLogRegisterData(reinterpret_cast<char*>(&header), sizeof header);

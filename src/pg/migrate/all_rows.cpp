@@ -138,15 +138,7 @@ void describe_result(const QueryDesc* run, ReturnSetInfo* result) {
 }
 
 DestReceiver* open_result(ReturnSetInfo* result) {
-    if (result == nullptr || !IsA(result, ReturnSetInfo) ||
-        (result->allowedModes & SFRM_Materialize) == 0)
-        ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-                errmsg("set-valued function called in context that cannot accept a set"));
-    MemoryContext memory = result->econtext->ecxt_per_query_memory;
-    MemoryContext caller = MemoryContextSwitchTo(memory);
-    result->returnMode = SFRM_Materialize;
-    result->setResult = tuplestore_begin_heap(true, false, work_mem);
-    MemoryContextSwitchTo(caller);
+    MemoryContext memory = snowflake::begin_set(result);
     DestReceiver* receiver = CreateDestReceiver(DestTuplestore);
     SetTuplestoreDestReceiverParams(receiver, result->setResult, memory, true, nullptr, nullptr);
     return receiver;
@@ -184,6 +176,19 @@ Oid referenced_table(Oid constraint) {
 }
 
 }  // namespace
+
+MemoryContext snowflake::begin_set(ReturnSetInfo* result) {
+    if (result == nullptr || !IsA(result, ReturnSetInfo) ||
+        (result->allowedModes & SFRM_Materialize) == 0)
+        ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+                errmsg("set-valued function called in context that cannot accept a set"));
+    MemoryContext memory = result->econtext->ecxt_per_query_memory;
+    MemoryContext caller = MemoryContextSwitchTo(memory);
+    result->returnMode = SFRM_Materialize;
+    result->setResult = tuplestore_begin_heap(true, false, work_mem);
+    MemoryContextSwitchTo(caller);
+    return memory;
+}
 
 snowflake::OwnQuery snowflake::prepare_on_all_rows(const char* sql, Oid argument_type) {
     Query* query = prepare_query(sql, argument_type);

@@ -120,9 +120,8 @@ Oid find_type(const char* schema, const char* name) {
                            ObjectIdGetDatum(schema_id));
 }
 
-// Whether merely parsing the statement can run a domain's check, as with '{1}'::positive[]. The
-// server prints each such constant as 'text'::type, and no hook sees the built-in functions in a
-// check.
+}  // namespace
+
 bool has_checked_literal(const char* sql) {
     Scanner scanner(sql);
     int token = 0;
@@ -145,8 +144,6 @@ bool has_checked_literal(const char* sql) {
     scanner.finish();
     return found;
 }
-
-}  // namespace
 
 Oid owner_of(Oid relation) {
     HeapTuple row = SearchSysCache1(RELOID, ObjectIdGetDatum(relation));
@@ -190,34 +187,6 @@ void run_guarded(List* owners, Action action) {
 }
 
 }  // namespace snowflake
-
-// Runs one of a step's statements. Users' functions may rely on `path`, as they would under a
-// hand-written ALTER TABLE.
-SNOWFLAKE_FUNCTION(snowflake_execute) {
-    const char* statement = text_to_cstring(PG_GETARG_TEXT_PP(0));
-    const Oid owner = PG_GETARG_OID(1);
-    const char* path = text_to_cstring(PG_GETARG_TEXT_PP(3));
-    SPI_connect();
-    const int level = NewGUCNestLevel();
-    set_config_option("search_path", path, PGC_USERSET, PGC_S_SESSION, GUC_ACTION_SAVE, true, 0,
-                      false);
-    if (client_min_messages < WARNING)
-        set_config_option("client_min_messages", "warning", PGC_USERSET, PGC_S_SESSION,
-                          GUC_ACTION_SAVE, true, 0, false);
-    const auto execute = [statement] {
-        const int result = SPI_execute(statement, false, 0);
-        if (result < 0)
-            ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-                    errmsg("cannot run this statement: %s", SPI_result_code_string(result)));
-    };
-    if (PG_GETARG_BOOL(2) || (owner != GetUserId() && snowflake::has_checked_literal(statement)))
-        snowflake::as_owner(owner, execute);
-    else
-        snowflake::guarded(list_make1_oid(owner), execute);
-    AtEOXact_GUC(false, level);
-    SPI_finish();
-    PG_RETURN_VOID();
-}
 
 SNOWFLAKE_FUNCTION(snowflake_has_checked_literal) {
     PG_RETURN_BOOL(snowflake::has_checked_literal(text_to_cstring(PG_GETARG_TEXT_PP(0))));

@@ -16,6 +16,11 @@ inline void require_owner(Oid relation) {
 
 Oid owner_of(Oid relation);
 
+// Whether merely parsing the statement can run a domain's check, as with '{1}'::positive[]. The
+// server prints each such constant as 'text'::type, and no hook sees the built-in functions in a
+// check.
+bool has_checked_literal(const char* sql);
+
 struct Action {
     void (*run)(void*);
     void* state;

@@ -15,14 +15,16 @@ EXCEPTION WHEN lock_not_available THEN
 END
 $$;
 
--- With rows_from, the new table takes its rows from there before it is attached, and so before it has triggers.
-CREATE FUNCTION _snowflake.add_partition(
-    parent regclass, step interval, local_time timestamp, from_id bigint, to_id bigint,
-    parent_is_locked boolean, rows_from regclass)
+CREATE FUNCTION _snowflake.bounds_sql(from_id bigint, to_id bigint) RETURNS text
+LANGUAGE sql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT format('FOR VALUES FROM (%s) TO (%s)', from_id, coalesce(to_id::text, 'MAXVALUE'))
+$$;
+
+-- Without bounds, the table is yet to be attached.
+CREATE FUNCTION _snowflake.create_partition_table(parent regclass, step interval, local_time timestamp, bounds text)
 RETURNS regclass
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    bounds text := format('FOR VALUES FROM (%s) TO (%s)', from_id, coalesce(to_id::text, 'MAXVALUE'));
     model record;
     child text;
 BEGIN
@@ -35,21 +37,51 @@ BEGIN
     WHERE c.oid = parent;
     child := _snowflake.partition_name(model.nspname, model.relname, step, local_time);
 
-    IF parent_is_locked AND rows_from IS NULL THEN
+    IF bounds IS NOT NULL THEN
         EXECUTE format('CREATE TABLE %s PARTITION OF %s %s', child, parent, bounds);
     ELSE
         EXECUTE format('CREATE TABLE %s (LIKE %s INCLUDING DEFAULTS INCLUDING CONSTRAINTS'
                        ' INCLUDING GENERATED INCLUDING STORAGE INCLUDING COMPRESSION)%s%s',
                        child, parent,
                        ' USING ' || quote_ident(model.amname), ' TABLESPACE ' || quote_ident(model.spcname));
-        IF rows_from IS NOT NULL THEN
-            PERFORM _snowflake.move_rows(parent, rows_from, child::regclass, from_id, to_id);
-        END IF;
-        EXECUTE format('ALTER TABLE %s ATTACH PARTITION %s %s', parent, child, bounds);
     END IF;
     IF model.owner <> current_user THEN
         EXECUTE format('ALTER TABLE %s OWNER TO %I', child, model.owner);
     END IF;
     RETURN child::regclass;
+END
+$$;
+
+-- The arrays have an element for each partition.
+CREATE FUNCTION _snowflake.add_empty_partitions(
+    parent regclass, step interval, local_times timestamp[], from_ids bigint[], to_ids bigint[])
+RETURNS SETOF regclass
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    parent_is_locked boolean := _snowflake.has_parent_to_itself(parent, cardinality(from_ids));
+    done int := 0;
+    bounds text;
+    child regclass;
+    locks bigint;
+BEGIN
+    FOR i IN 1..cardinality(from_ids) LOOP
+        bounds := _snowflake.bounds_sql(from_ids[i], to_ids[i]);
+        child := _snowflake.create_partition_table(parent, step, local_times[i],
+                                                   CASE WHEN parent_is_locked THEN bounds END);
+        IF NOT parent_is_locked THEN
+            EXECUTE format('ALTER TABLE %s ATTACH PARTITION %s %s', parent, child, bounds);
+        END IF;
+        RETURN NEXT child;
+        done := i;
+        locks := _snowflake.watch_lock_room(done, cardinality(from_ids), locks);
+    END LOOP;
+EXCEPTION WHEN check_violation THEN
+    -- The new table is empty, so only the default partition can have failed the check.
+    RAISE check_violation USING
+        MESSAGE = format('default partition of %s holds rows that belong in a new partition', parent),
+        DETAIL = format('Partition %s has IDs from %s up to %s, the step that begins at %s.',
+                        _snowflake.default_partition(parent), from_ids[done + 1],
+                        coalesce(to_ids[done + 1]::text, 'MAXVALUE'), local_times[done + 1]),
+        HINT = 'Pass move_rows => true to move them, in a READ COMMITTED transaction.';
 END
 $$;

@@ -35,6 +35,33 @@ BEGIN
 END
 $$;
 
+CREATE FUNCTION _snowflake.check_rows_can_move(source regclass) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    tables regclass[] := ARRAY(SELECT t.relid FROM pg_partition_tree(source) t);
+    obstacle record;
+BEGIN
+    SELECT * INTO obstacle FROM (
+        SELECT 'This transaction''s snapshot may not show every row, key and trigger.',
+               'Call it in a READ COMMITTED transaction.'
+        WHERE current_setting('transaction_isolation') IN ('repeatable read', 'serializable')
+        UNION ALL
+        SELECT format('%s is a foreign table, whose rows are another server''s.', c.oid::regclass),
+               'Detach it, and move its rows yourself.'
+        FROM pg_class c WHERE c.oid = ANY (tables) AND c.relkind = 'f'
+        UNION ALL
+        SELECT format('Foreign key %I of %s points at the partition itself, and is not validated.',
+                      c.conname, c.conrelid::regclass),
+               'Validate that key, or point it at the partitioned table.'
+        FROM pg_constraint c WHERE c.confrelid = ANY (tables) AND c.conparentid = 0 AND NOT c.convalidated
+    ) o (detail, hint) LIMIT 1;
+    IF FOUND THEN
+        RAISE object_not_in_prerequisite_state USING
+            MESSAGE = format('cannot move rows out of %s', source), DETAIL = obstacle.detail, HINT = obstacle.hint;
+    END IF;
+END
+$$;
+
 CREATE FUNCTION _snowflake.add_partitions(
     parent regclass, step interval, start timestamptz, stop timestamptz,
     layout @extschema@.snowflake_layout, time_zone text, move_rows boolean)
@@ -42,47 +69,32 @@ RETURNS SETOF regclass
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     missing record;
-    locks bigint;
-    parent_is_locked boolean;
-    rows_from regclass;
-    restore text[];
+    source regclass;
 BEGIN
-    FOR missing IN
-        SELECT r.*, row_number() OVER (ORDER BY r.from_id) AS number, count(*) OVER () AS total,
-            CASE WHEN row_number() OVER (ORDER BY r.from_id) = 1
-                 THEN range_agg(int8range(r.from_id, r.to_id)) OVER () END AS all_ids
-        FROM _snowflake.partition_ranges(step, start, stop, layout, time_zone) r
-        WHERE NOT EXISTS (SELECT FROM _snowflake.partition_bounds(parent) b
-                          WHERE b.from_id = r.from_id AND b.to_id IS NOT DISTINCT FROM r.to_id)
-        ORDER BY r.from_id
-    LOOP
-        IF missing.number = 1 THEN
-            PERFORM _snowflake.check_partition_overlap(parent, layout, missing.all_ids);
-            rows_from := CASE WHEN move_rows THEN _snowflake.default_partition_holding(parent, missing.all_ids) END;
-            IF rows_from IS NOT NULL THEN
-                restore := _snowflake.detach_default_partition(parent, rows_from);
-            END IF;
-            parent_is_locked := _snowflake.has_parent_to_itself(parent, missing.total);
-        END IF;
-        RETURN NEXT _snowflake.add_partition(
-            parent, step, missing.local_time, missing.from_id, missing.to_id, parent_is_locked, rows_from);
-        locks := _snowflake.watch_lock_room(missing.number, missing.total, locks);
-    END LOOP;
-    IF rows_from IS NOT NULL THEN
-        PERFORM _snowflake.attach_default_partition(parent, rows_from, restore);
+    SELECT array_agg(r.local_time ORDER BY r.from_id) AS local_times,
+        array_agg(r.from_id ORDER BY r.from_id) AS from_ids, array_agg(r.to_id ORDER BY r.from_id) AS to_ids,
+        range_agg(int8range(r.from_id, r.to_id)) AS ids
+    INTO missing
+    FROM _snowflake.partition_ranges(step, start, stop, layout, time_zone) r
+    WHERE NOT EXISTS (SELECT FROM _snowflake.partition_bounds(parent) b
+                      WHERE b.from_id = r.from_id AND b.to_id IS NOT DISTINCT FROM r.to_id);
+    IF missing.ids IS NULL THEN
+        RETURN;
     END IF;
-EXCEPTION WHEN check_violation THEN
-    IF rows_from IS NOT NULL THEN
-        RAISE;
+    PERFORM _snowflake.check_partition_overlap(parent, layout, missing.ids);
+    IF move_rows AND _snowflake.default_partition(parent) IS NOT NULL THEN
+        source := _snowflake.lock_for_move(parent, missing.ids);
+    ELSE
+        PERFORM _snowflake.lock_around(parent, '{}');
     END IF;
-    -- The new table is empty, so only the default partition can have failed the attachment's check.
-    RAISE check_violation USING
-        MESSAGE = format('default partition of %s holds rows that belong in a new partition', parent),
-        DETAIL = format('Partition %s has IDs from %s up to %s, the step that begins at %s.',
-                        (SELECT b.partition FROM _snowflake.partition_bounds(parent) b
-                         WHERE b.is_default),
-                        missing.from_id, coalesce(missing.to_id::text, 'MAXVALUE'), missing.local_time),
-        HINT = 'Pass move_rows => true to move them, in a READ COMMITTED transaction.';
+    IF source IS NULL THEN
+        RETURN QUERY SELECT * FROM _snowflake.add_empty_partitions(
+            parent, step, missing.local_times, missing.from_ids, missing.to_ids);
+    ELSE
+        PERFORM _snowflake.check_rows_can_move(source);
+        RETURN QUERY SELECT * FROM _snowflake.add_partitions_with_rows(
+            parent, source, step, missing.local_times, missing.from_ids, missing.to_ids);
+    END IF;
 END
 $$;
 

@@ -38,7 +38,7 @@ BEGIN
                WHERE b.to_id <= _snowflake.min_id(before, layout)
                    AND (include_old_keys OR b.from_id IS NOT NULL))
     THEN
-        EXECUTE format('LOCK TABLE ONLY %s IN ACCESS EXCLUSIVE MODE', parent);
+        PERFORM _snowflake.lock_around(parent, parent || _snowflake.linked_tables(parent));
     END IF;
 
     FOR candidate IN

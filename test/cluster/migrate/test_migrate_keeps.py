@@ -163,18 +163,22 @@ def test_widening_keeps_a_stale_materialized_view_as_it_was(owner):
 
 
 def test_filling_a_view_checks_what_it_is_given(server, owner):
-    owner.execute("CREATE MATERIALIZED VIEW empty AS SELECT 1 AS n WITH NO DATA;"
-                  "CREATE UNIQUE INDEX ON empty (n);"
-                  "CREATE MATERIALIZED VIEW filled AS SELECT 1; CREATE TABLE t (n int)")
-    fill = "SELECT _snowflake.fill_view(%s, %s)"
-    for code, view, query in (("55000", "filled", "SELECT 1"), ("55000", "t", "SELECT 1"),
-                              ("42P01", "1", "SELECT 1"), ("42804", "empty", "SELECT 'a'"),
-                              ("42804", "empty", "SELECT 1, 2"),
-                              ("23505", "empty", "VALUES (1), (1)")):
+    owner.execute("""
+        CREATE MATERIALIZED VIEW empty AS SELECT 1 AS n WITH NO DATA;
+        CREATE UNIQUE INDEX ON empty (n);
+        CREATE MATERIALIZED VIEW filled AS SELECT 1; CREATE TABLE t (n int);
+        CREATE TABLE one AS SELECT 1; CREATE TABLE wide AS SELECT 1 AS a, 2 AS b;
+        CREATE TABLE dated AS SELECT now(); CREATE TABLE twice AS VALUES (1), (1);
+        CREATE VIEW plain AS SELECT 1""")
+    fill = "SELECT _snowflake.copy_versions(%s, %s)"
+    for code, source, view in (("55000", "one", "filled"), ("55000", "one", "t"),
+                               ("42P01", "one", "1"), ("42804", "dated", "empty"),
+                               ("42804", "wide", "empty"), ("23505", "twice", "empty"),
+                               ("42809", "plain", "empty")):
         with fails(code):
-            owner.execute(fill, [view, query])
+            owner.execute(fill, [source, view])
     with server.connect(owner.info.dbname, user=new_role(server)) as stranger, fails("42501"):
-        stranger.execute(fill, ["empty", "SELECT 1"])
+        stranger.execute(fill, ["one", "empty"])
 
 
 def test_a_subscriber_of_all_tables_that_widened_first_keeps_up(server, db):

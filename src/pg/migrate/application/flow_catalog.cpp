@@ -1,6 +1,6 @@
 // Reads the trees that the catalog stores: views, rules, checks, policies and the like. This takes
 // no lock on a user's relation.
-#include "pg/migrate/application/attempt.h"
+#include "pg/migrate/attempt.h"
 #include "pg/migrate/application/flow.h"
 
 namespace snowflake::flow {

@@ -1,5 +1,5 @@
 // Follows keys through a statement as pg_stat_statements keeps it, with $n for each constant.
-#include "pg/migrate/application/attempt.h"
+#include "pg/migrate/attempt.h"
 #include "pg/migrate/application/source_text.h"
 
 namespace snowflake::flow {

@@ -1,5 +1,5 @@
 // Follows keys through a PL/pgSQL routine's statements, in the order in which they are written.
-#include "pg/migrate/application/attempt.h"
+#include "pg/migrate/attempt.h"
 #include "pg/migrate/application/plpgsql_function.h"
 
 namespace snowflake::flow {

@@ -2,7 +2,7 @@
 // are passed to it.
 #include "pg/migrate/application/flow_routine.h"
 
-#include "pg/migrate/application/attempt.h"
+#include "pg/migrate/attempt.h"
 
 namespace snowflake::flow {
 namespace {

@@ -1,6 +1,6 @@
 // Small trials on a user's table that may run its owner's code, and so run as its owner. For a
 // table that the caller does not own, they give NULL.
-#include "pg/migrate/application/attempt.h"
+#include "pg/migrate/attempt.h"
 #include "pg/migrate/owner.h"
 #include "pg/migrate/application/source_text.h"
 

@@ -1,10 +1,4 @@
-// Fills a table's copy and keeps it in step. The invariant, for every snapshot:
-//
-//   If a row's address is below next_page and is not in the log, then the copy holds that row,
-//   converted, at the place recorded for the address. The copy holds no row without a place.
-//
-// A round reads the log and the table under one snapshot, so it leaves the copy equal to the
-// table's first pages as they were at that moment.
+// Opens a table's copy, and tells whether it can be carried on. round.cpp fills it.
 #include <initializer_list>
 
 #include "pg/migrate/copy/copy_rows.h"
@@ -12,18 +6,11 @@
 #include "pg/base/row.h"
 #include "pg/migrate/copy/change_log.h"
 #include "pg/migrate/locks.h"
-#include "pg/migrate/copy/places.h"
+#include "pg/migrate/copy/round.h"
+#include "pg/migrate/versions/past_rows.h"
 
 namespace snowflake {
 namespace {
-
-struct Copy {
-    Relation source;
-    Relation rows;
-    Relation log;
-    Places* places;
-    CopyHeader header;
-};
 
 bool is_view(Relation source) {
     return source->rd_rel->relkind == RELKIND_MATVIEW;
@@ -105,86 +92,39 @@ void start_afresh(Copy* copy) {
     table_close(places, NoLock);
     copy->places = Places::open(source, NoLock);
     LockRelationOid(RelationGetRelid(copy->rows), AccessExclusiveLock);
+    // Until this commits, only the present relfrozenxid keeps the commit log from being cut.
+    const TransactionId oldest =
+        later_xid(oldest_kept_xid(copy->source), copy->rows->rd_rel->relfrozenxid);
     renew_storage(copy->rows);
+    admit_versions_since(copy->rows, oldest);
     see_own_writes();
     copy->header.files = files_of(*copy);
     copy->header.names_and_indexes = names_and_indexes(copy->source);
     copy->header.next_page = 0;
+    copy->header.end = {};
+    copy->header.newest_removal = InvalidTransactionId;
     copy->header.rows = 0;
 }
 
-void record_place(void* places, ItemPointer origin, ItemPointer place) {
-    static_cast<Places*>(places)->set(origin, *place);
+// A round under an older snapshot would wipe the rows of the rounds since.
+void require_latest_header(const Copy& copy) {
+    CopyHeader latest{};
+    PushActiveSnapshot(GetLatestSnapshot());
+    copy.places->read_header(&latest);
+    PopActiveSnapshot();
+    if (memcmp(&latest.end, &copy.header.end, sizeof latest.end) != 0 ||
+        latest.files != copy.header.files)
+        ereport(ERROR, errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
+                errmsg("another session has worked on the copy of \"%s\"",
+                       RelationGetRelationName(copy.source)));
 }
 
-// A statement whose snapshot is from before the swap can find this row, and no link leads to its
-// next version. Marked as moved, it makes a row lock fail, which would pass over a deleted one.
-void remove_row(Relation rows, ItemPointer place) {
-    TM_FailureData failure;
-    if (heap_delete(rows, place, GetCurrentCommandId(true), InvalidSnapshot, true, &failure,
-                    /*changingPart=*/true) != TM_Ok)
-        elog(ERROR, "a row of \"%s\" is gone", RelationGetRelationName(rows));
-}
-
-// All logged rows go before any comes back, so that no unique index sees two versions of one.
-int64 remove_logged_rows(Copy* copy) {
-    LogReader log = LogReader::open(copy->log, copy->header.log_start);
-    while (log.next(false)) {
-        for (int i = 0; i < log.count; i++) {
-            CHECK_FOR_INTERRUPTS();
-            ItemPointerData place = copy->places->get(&log.rows[i]);
-            if (!ItemPointerIsValid(&place)) continue;
-            remove_row(copy->rows, &place);
-            copy->places->set(&log.rows[i], {});
-            copy->header.rows--;
-        }
-        copy->places->flush();
-    }
-    log.close();
-    return log.entries_read;
-}
-
-void copy_logged_rows(Copy* copy, RowWriter* writer, const char* query) {
-    LogReader log = LogReader::open(copy->log, copy->header.log_start);
-    auto* wanted = static_cast<Datum*>(palloc(LogReader::kMostRows * sizeof(Datum)));
-    while (log.next(true)) {
-        int count = 0;
-        for (int i = 0; i < log.count; i++) {
-            if (ItemPointerGetBlockNumber(&log.rows[i]) >= copy->header.next_page) break;
-            // An address that was used twice may have come up among the earlier entries.
-            const ItemPointerData place = copy->places->get(&log.rows[i]);
-            if (!ItemPointerIsValid(&place)) wanted[count++] = PointerGetDatum(&log.rows[i]);
-        }
-        copy->places->flush();
-        if (count == 0) continue;
-        ArrayType* rows =
-            construct_array(wanted, count, TIDOID, sizeof(ItemPointerData), false, TYPALIGN_SHORT);
-        writer->write_query(RelationGetRelid(copy->source),
-                            psprintf("SELECT * FROM (%s) r WHERE r.ctid OPERATOR(pg_catalog.=) "
-                                     "ANY ($1)",
-                                     query),
-                            TIDARRAYOID, PointerGetDatum(rows));
-        copy->places->flush();
-        pfree(rows);
-    }
-    pfree(wanted);
-    log.close();
-}
-
-// Rows on pages that are added later are in the log.
-void copy_pages(Copy* copy, RowWriter* writer, const char* query, int64 pages) {
-    const BlockNumber first = copy->header.next_page;
-    if (first == CopyHeader::kComplete || pages <= 0) return;
-    const BlockNumber size = RelationGetNumberOfBlocks(copy->source);
-    const bool is_last = pages >= static_cast<int64>(size) - first;
-    const BlockNumber end = is_last ? size : first + static_cast<BlockNumber>(pages);
-    writer->write_query(
-        RelationGetRelid(copy->source),
-        psprintf("SELECT * FROM (%s) r WHERE r.ctid OPERATOR(pg_catalog.>=) '(%u,0)' "
-                 "AND r.ctid OPERATOR(pg_catalog.<) '(%u,0)'",
-                 query, first, end));
-    copy->places->flush();
-    copy->header.next_page = is_last ? CopyHeader::kComplete : end;
+// An index is built without the versions that no snapshot on this server can see.
+void account_for_index_builds(const Copy& copy) {
+    TransactionId dead = GetOldestNonRemovableTransactionId(copy.rows);
+    TransactionIdRetreat(dead);
+    if (TransactionIdPrecedes(copy.header.newest_removal, dead)) dead = copy.header.newest_removal;
+    end_standby_snapshots(copy.source, dead);
 }
 
 int64 count_rows(Relation table) {
@@ -225,9 +165,11 @@ SNOWFLAKE_FUNCTION(snowflake_copy_watch) {
     } else {
         start_logging(copy.source);
     }
-    copy.places->write_header({files_of(copy), log_trigger_version(copy.source), 0, 0, 0,
-                               static_cast<uint64>(PG_GETARG_INT64(1)),
-                               names_and_indexes(copy.source)});
+    admit_versions_since(copy.rows, oldest_kept_xid(copy.source));
+    copy.places->write_header({.files = files_of(copy),
+                               .trigger_version = log_trigger_version(copy.source),
+                               .design = static_cast<uint64>(PG_GETARG_INT64(1)),
+                               .names_and_indexes = names_and_indexes(copy.source)});
     close_copy(copy);
     PG_RETURN_VOID();
 }
@@ -279,6 +221,7 @@ SNOWFLAKE_FUNCTION(snowflake_copy_round) {
         ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
                 errmsg("writes to \"%s\" have not all been logged", name),
                 errhint("Call snowflake_migrate_online() again."));
+    require_latest_header(copy);
     const CopyHeader before = copy.header;
     int64 changes = 0;
     const int settings = NewGUCNestLevel();
@@ -286,20 +229,12 @@ SNOWFLAKE_FUNCTION(snowflake_copy_round) {
                       PGC_S_SESSION, GUC_ACTION_SAVE, true, 0, false);
     as_owner(copy.rows->rd_rel->relowner, [&] {
         if (must_start_afresh(copy)) start_afresh(&copy);
-        changes = remove_logged_rows(&copy);
-        RowWriter* writer = RowWriter::open(copy.rows, record_place, copy.places);
-        if (changes > 0) {
-            copy_logged_rows(&copy, writer, query);
-            copy.header.log_start = next_log_start(copy.log, copy.header.log_start);
-        }
-        copy.places->flush();
-        copy_pages(&copy, writer, query, PG_GETARG_INT64(2));
-        copy.header.rows += writer->rows_written;
-        writer->close();
+        changes = run_round(&copy, query, PG_GETARG_INT64(2));
         if (memcmp(&before, &copy.header, sizeof before) != 0)
             copy.places->write_header(copy.header);
     });
     AtEOXact_GUC(false, settings);
+    if (PG_GETARG_BOOL(3)) account_for_index_builds(copy);
     if (PG_GETARG_BOOL(3) && copy.header.next_page == CopyHeader::kComplete &&
         count_rows(copy.source) != copy.header.rows)
         ereport(ERROR, errcode(ERRCODE_DATA_CORRUPTED),
@@ -308,4 +243,22 @@ SNOWFLAKE_FUNCTION(snowflake_copy_round) {
                 errhint("Abort the migration, stop that writer, and start again."));
     close_copy(copy);
     PG_RETURN_INT64(changes);
+}
+
+// The past versions at the addresses that a table's log names, from the second argument on.
+SNOWFLAKE_FUNCTION(snowflake_logged_past_rows) {
+    const PastRows rows = PastRows::open(fcinfo);
+    if (rows.reader == nullptr || PG_ARGISNULL(1)) {
+        rows.close();
+        return 0;
+    }
+    Relation table = open_work_table("log", RelationGetRelid(rows.reader->table), AccessShareLock);
+    const auto* start = reinterpret_cast<ItemPointer>(PG_GETARG_POINTER(1));
+    LogReader log = LogReader::open(table, ItemPointerGetBlockNumberNoCheck(start));
+    while (log.next(false))
+        for (int i = 0; i < log.count; i++) rows.add_if_past(rows.reader->read(&log.rows[i]));
+    log.close();
+    table_close(table, NoLock);
+    rows.close();
+    return 0;
 }

@@ -1,4 +1,4 @@
-// Gives a table the files of its copy. This is the one place that writes to pg_class.
+// Gives a table the files of its copy.
 //
 // A swap empties the table, changes its definition with ordinary statements, and then exchanges.
 // A mistake here corrupts data, so nothing is taken on trust from the caller:
@@ -9,11 +9,10 @@
 //
 // It follows swap_relation_files() and finish_heap_swap() in the server's cluster.c, with TOAST
 // tables changing hands "by links". Those rebuild the indexes; here the indexes' files move too.
-#include <utility>
-
 #include "pg/migrate/copy/change_log.h"
 #include "pg/migrate/copy/copy_rows.h"
 #include "pg/migrate/copy/exchange.h"
+#include "pg/migrate/copy/round.h"
 #include "pg/migrate/copy/same_storage.h"
 
 namespace {
@@ -75,72 +74,6 @@ Emptied* find_emptied(Oid table) {
         if (emptied->table == table && emptied->is_waiting()) return emptied;
     }
     return nullptr;
-}
-
-HeapTuple class_row(Oid relation) {
-    HeapTuple row = SearchSysCacheCopy1(RELOID, ObjectIdGetDatum(relation));
-    if (!HeapTupleIsValid(row)) elog(ERROR, "cache lookup failed for relation %u", relation);
-    return row;
-}
-
-void give_toast_table(Oid toast, Oid table) {
-    if (!OidIsValid(toast)) return;
-    if (deleteDependencyRecordsFor(RelationRelationId, toast, false) != 1)
-        elog(ERROR, "expected one dependency for TOAST table %u", toast);
-    const ObjectAddress part{RelationRelationId, toast, 0};
-    const ObjectAddress whole{RelationRelationId, table, 0};
-    recordDependencyOn(&part, &whole, DEPENDENCY_INTERNAL);
-}
-
-// With wal_level = minimal, writes to a file that is new in this transaction skip the WAL. That
-// status belongs to the file, so it moves too, as when ALTER TABLE gives a new index an old file.
-void exchange_newness(Oid target_id, Oid copy_id) {
-    Relation target = relation_open(target_id, NoLock);
-    Relation copy = relation_open(copy_id, NoLock);
-    take_file_status(target, copy);
-    relation_close(copy, NoLock);
-    relation_close(target, NoLock);
-}
-
-// For a table or an index. The oldest transaction IDs describe the file, and go with it.
-void exchange_files(Oid target_id, Oid copy_id) {
-    Relation catalog = table_open(RelationRelationId, RowExclusiveLock);
-    HeapTuple target_row = class_row(target_id);
-    HeapTuple copy_row = class_row(copy_id);
-    auto* target = reinterpret_cast<Form_pg_class>(GETSTRUCT(target_row));
-    auto* copy = reinterpret_cast<Form_pg_class>(GETSTRUCT(copy_row));
-    std::swap(target->relfilenode, copy->relfilenode);
-    std::swap(target->reltoastrelid, copy->reltoastrelid);
-    std::swap(target->relfrozenxid, copy->relfrozenxid);
-    std::swap(target->relminmxid, copy->relminmxid);
-    target->relpages = copy->relpages;
-    target->reltuples = copy->reltuples;
-    target->relallvisible = copy->relallvisible;
-    if (target->relkind == RELKIND_MATVIEW) target->relispopulated = true;
-    CatalogTupleUpdate(catalog, &target_row->t_self, target_row);
-    CatalogTupleUpdate(catalog, &copy_row->t_self, copy_row);
-    table_close(catalog, RowExclusiveLock);
-    give_toast_table(target->reltoastrelid, target_id);
-    give_toast_table(copy->reltoastrelid, copy_id);
-    exchange_newness(target_id, copy_id);
-    InvokeObjectPostAlterHookArg(RelationRelationId, target_id, 0, InvalidOid, true);
-}
-
-// Once the copy is dropped, the TOAST table can take its usual name, and be decoded again.
-void adopt_toast_table(Oid table) {
-    const Oid toast = reinterpret_cast<Form_pg_class>(GETSTRUCT(class_row(table)))->reltoastrelid;
-    if (!OidIsValid(toast)) return;
-    RenameRelationInternal(toast, psprintf("pg_toast_%u", table), true, false);
-    RenameRelationInternal(toast_get_valid_index(toast, AccessExclusiveLock),
-                           psprintf("pg_toast_%u_index", table), true, true);
-    CommandCounterIncrement();
-    ResetRelRewrite(toast);
-    CommandCounterIncrement();
-}
-
-void lock_toast_table(Relation table, LOCKMODE mode) {
-    if (OidIsValid(table->rd_rel->reltoastrelid))
-        LockRelationOid(table->rd_rel->reltoastrelid, mode);
 }
 
 // Returns the indexes of both, in pairs.
@@ -219,6 +152,11 @@ SNOWFLAKE_FUNCTION(snowflake_copy_exchange) {
     lock_toast_table(target, AccessExclusiveLock);
     lock_toast_table(copy, AccessExclusiveLock);
     List* indexes = check_exchange(emptied, target, copy);
+    if (copy_has_omitted())
+        ereport(ERROR, errcode(ERRCODE_LOCK_NOT_AVAILABLE),
+                errmsg("older transactions may see rows that cannot be converted"),
+                errdetail("Such a row was written and removed again during the migration."),
+                errhint("Stop what writes them, and run the migration again."));
     table_close(copy, NoLock);
     table_close(target, NoLock);
 
@@ -227,7 +165,7 @@ SNOWFLAKE_FUNCTION(snowflake_copy_exchange) {
         exchange_files(list_nth_oid(indexes, i), list_nth_oid(indexes, i + 1));
     CommandCounterIncrement();
     drop_work_table(copy_id);
-    adopt_toast_table(target_id);
+    name_toast_table(target_id);
     emptied->exchanged_in = GetCurrentSubTransactionId();
     PG_RETURN_VOID();
 }

@@ -23,7 +23,10 @@ struct CopyHeader {
     TransactionId trigger_version;  // changes if the trigger is disabled, even for a moment
     BlockNumber next_page;          // the source's pages below this have been copied
     BlockNumber log_start;          // the log's pages below this hold nothing, and never will
-    int64 rows;                     // in the copy
+    ItemPointerData end;            // the copy's rows after this are from a round that was rolled back
+    uint16 padding;
+    TransactionId newest_removal;   // among the copy's rows
+    int64 rows;                     // the copy's live ones
     uint64 design;                  // a hash of how rows are converted
     uint64 names_and_indexes;       // a hash of the source's
 };
@@ -43,6 +46,9 @@ struct Places {
 
     bool read_header(CopyHeader* header);
     void write_header(const CopyHeader& header);
+
+    // Added to the offset in the place of a version that had been removed when it was copied.
+    static constexpr OffsetNumber kPast = 0x8000;
 
     // Invalid if the row is not in the copy. Between two flushes, ask in order of page.
     ItemPointerData get(ItemPointer origin);

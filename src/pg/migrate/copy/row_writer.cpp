@@ -1,5 +1,6 @@
 #include "pg/migrate/copy/row_writer.h"
 #include "pg/migrate/all_rows.h"
+#include "pg/migrate/versions/conversion.h"
 
 namespace snowflake {
 namespace {
@@ -11,43 +12,16 @@ RowWriter* writer_of(DestReceiver* receiver) {
 }
 
 void check_columns(DestReceiver* receiver, int operation, TupleDesc given) {
-    const RowWriter* writer = writer_of(receiver);
-    TupleDesc wanted = RelationGetDescr(writer->table);
-    const int first = writer->listener != nullptr ? 1 : 0;
-    bool same = given->natts == first + wanted->natts &&
-                (first == 0 || TupleDescAttr(given, 0)->atttypid == TIDOID);
-    for (int i = 0; same && i < wanted->natts; i++)
-        same = TupleDescAttr(wanted, i)->atttypid == TupleDescAttr(given, first + i)->atttypid;
-    if (!same)
-        ereport(ERROR, errcode(ERRCODE_DATATYPE_MISMATCH),
-                errmsg("the rows do not have the column types of \"%s\"",
-                       RelationGetRelationName(writer->table)));
+    require_types(given, writer_of(receiver)->table);
 }
 
 bool receive_row(TupleTableSlot* row, DestReceiver* receiver) {
-    RowWriter* writer = writer_of(receiver);
     slot_getallattrs(row);
-    int first = 0;
-    if (writer->listener != nullptr) {
-        if (row->tts_isnull[first++]) elog(ERROR, "a copied row has no origin");
-        writer->origins[writer->waiting_rows] =
-            *reinterpret_cast<ItemPointer>(DatumGetPointer(row->tts_values[0]));
-    }
-    writer->add(row->tts_values + first, row->tts_isnull + first);
+    writer_of(receiver)->add(row->tts_values, row->tts_isnull);
     return true;
 }
 
 void do_nothing(DestReceiver* receiver) {}
-
-void check_not_null(Relation table, const bool* nulls) {
-    TupleDesc columns = RelationGetDescr(table);
-    for (int i = 0; i < columns->natts; i++) {
-        if (nulls[i] && TupleDescAttr(columns, i)->attnotnull)
-            ereport(ERROR, errcode(ERRCODE_NOT_NULL_VIOLATION),
-                    errmsg("column \"%s\" would be null after the migration",
-                           NameStr(TupleDescAttr(columns, i)->attname)));
-    }
-}
 
 // A query names its tables, and a rename can give one of those names to another.
 void require_select_from(Oid source, const OwnQuery& own) {
@@ -65,13 +39,11 @@ void require_select_from(Oid source, const OwnQuery& own) {
 
 }  // namespace
 
-RowWriter* RowWriter::open(Relation table, Listener listener, void* context) {
+RowWriter* RowWriter::open(Relation table) {
     auto* writer = static_cast<RowWriter*>(palloc0(sizeof(RowWriter)));
     writer->receiver = {receive_row, check_columns, do_nothing, do_nothing, DestTransientRel};
     writer->table = table;
     writer->first_page = InvalidBlockNumber;
-    writer->listener = listener;
-    writer->listener_context = context;
     writer->state = CreateExecutorState();
     writer->batch_memory = AllocSetContextCreate(writer->state->es_query_cxt, "snowflake rows",
                                                  ALLOCSET_DEFAULT_SIZES);
@@ -90,7 +62,6 @@ void RowWriter::close() {
 }
 
 void RowWriter::add(Datum* values, bool* nulls) {
-    check_not_null(table, nulls);
     MemoryContext caller = MemoryContextSwitchTo(state->es_query_cxt);
     TupleTableSlot*& slot = slots[waiting_rows++];
     if (slot == nullptr)
@@ -116,12 +87,10 @@ void RowWriter::flush() {
             ResetPerTupleExprContext(state);
         }
         first_page = Min(first_page, ItemPointerGetBlockNumber(&slots[i]->tts_tid));
-        if (listener != nullptr) listener(listener_context, &origins[i], &slots[i]->tts_tid);
         ExecClearTuple(slots[i]);
     }
     MemoryContextSwitchTo(caller);
     MemoryContextReset(batch_memory);
-    rows_written += waiting_rows;
     waiting_rows = 0;
     waiting_bytes = 0;
 }

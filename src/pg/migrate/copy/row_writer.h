@@ -1,4 +1,4 @@
-// Writes rows to a work table and its indexes, in batches.
+// Writes rows to a map or to places, and to their indexes, in batches.
 #pragma once
 
 #include "pg/migrate/copy/work_table.h"
@@ -8,25 +8,17 @@ namespace snowflake {
 struct RowWriter {
     static constexpr int kBatchRows = 1000;
 
-    // Told where each row of a query was put. `origin` is the query's first column.
-    using Listener = void (*)(void* context, ItemPointer origin, ItemPointer place);
-
     DestReceiver receiver;  // first, so that the executor's pointer to it is one to the writer
     Relation table;
     EState* state;
     ResultRelInfo* indexes;
     MemoryContext batch_memory;
-    Listener listener;
-    void* listener_context;
-    int64 rows_written;
     BlockNumber first_page;  // the lowest that got a row
     int waiting_rows;
     Size waiting_bytes;
     TupleTableSlot* slots[kBatchRows];
-    ItemPointerData origins[kBatchRows];
 
-    // With a listener, queries give a row's origin (a tid) and then the table's columns.
-    static RowWriter* open(Relation table, Listener listener = nullptr, void* context = nullptr);
+    static RowWriter* open(Relation table);
     void close();
 
     // Writes the rows of a query on `source`, which runs under the active snapshot. `argument` is

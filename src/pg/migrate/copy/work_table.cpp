@@ -142,30 +142,6 @@ void drop_work_table(Oid table) {
     performDeletion(&object, DROP_RESTRICT, PERFORM_DELETION_INTERNAL | PERFORM_DELETION_QUIETLY);
 }
 
-void discard_storage(Relation table) {
-    CheckTableNotInUse(table, "migrate");
-    TransferPredicateLocksToHeapRelation(table);
-    set_new_file(table);
-    List* indexes = RelationGetIndexList(table);
-    for (int i = 0; i < list_length(indexes); i++) {
-        Relation index = index_open(list_nth_oid(indexes, i), AccessExclusiveLock);
-        TransferPredicateLocksToHeapRelation(index);
-        set_new_file(index);
-        index_close(index, NoLock);
-    }
-    if (OidIsValid(table->rd_rel->reltoastrelid)) {
-        Relation toast = relation_open(table->rd_rel->reltoastrelid, AccessExclusiveLock);
-        discard_storage(toast);
-        table_close(toast, NoLock);
-    }
-}
-
-void renew_storage(Relation table) {
-    discard_storage(table);
-    reindex_with_toast(RelationGetRelid(table));
-    CommandCounterIncrement();
-}
-
 Oid dropped_column_type() {
     return GetSysCacheOid2(TYPENAMENSP, Anum_pg_type_oid, CStringGetDatum("dropped_column"),
                            ObjectIdGetDatum(work_schema()));
@@ -175,17 +151,6 @@ Datum without_autovacuum(Datum options) {
     List* off = list_make1(
         makeDefElem(pstrdup("autovacuum_enabled"), as_node(makeString(pstrdup("false"))), -1));
     return transformRelOptions(options, off, nullptr, nullptr, false, false);
-}
-
-Datum options_of(Oid relation) {
-    if (!OidIsValid(relation)) return 0;
-    HeapTuple row = SearchSysCache1(RELOID, ObjectIdGetDatum(relation));
-    if (!HeapTupleIsValid(row)) elog(ERROR, "cache lookup failed for relation %u", relation);
-    bool is_null = false;
-    const Datum stored = SysCacheGetAttr(RELOID, row, Anum_pg_class_reloptions, &is_null);
-    const Datum options = is_null ? 0 : PointerGetDatum(PG_DETOAST_DATUM_COPY(stored));
-    ReleaseSysCache(row);
-    return options;
 }
 
 }  // namespace snowflake

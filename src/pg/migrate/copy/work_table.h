@@ -6,6 +6,7 @@
 #pragma once
 
 #include "pg/migrate/owner.h"
+#include "pg/migrate/storage.h"
 
 namespace snowflake {
 
@@ -40,19 +41,8 @@ void require_owner_or_heir(Oid table);
 
 void drop_work_table(Oid table);
 
-// Gives a table, its TOAST table and its indexes new, empty files. Unlike TRUNCATE, it fires no
-// trigger and tells no subscriber. The caller holds ACCESS EXCLUSIVE. The indexes are not built,
-// which would sync each to disk, so using one is an error until the table is rewritten.
-void discard_storage(Relation table);
-
-// The same, and builds the indexes.
-void renew_storage(Relation table);
-
 // Autovacuum would hold a work table while the migration needs it.
 Datum without_autovacuum(Datum options);
-
-// A relation's pg_class.reloptions, or 0.
-Datum options_of(Oid relation);
 
 // The type of a copy's column where the table has a dropped one. It has no values.
 Oid dropped_column_type();

@@ -119,6 +119,7 @@ BEGIN
     PERFORM _snowflake.record_changes(m);
     PERFORM _snowflake.translate_conditions(m);
     PERFORM _snowflake.recompile_functions(m);
+    PERFORM _snowflake.outdate_dumps(m);
     IF (m.job).activate THEN
         PERFORM _snowflake.activate(m.job);
     ELSIF cardinality(waiting) = 1 THEN

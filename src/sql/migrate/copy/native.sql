@@ -50,6 +50,12 @@ CREATE FUNCTION _snowflake.copy_status(source regclass, most_backlog bigint DEFA
 CREATE FUNCTION _snowflake.copy_round(source regclass, query text, pages bigint, recount boolean, path text)
 RETURNS bigint AS 'MODULE_PATHNAME_migrate', 'snowflake_copy_round' LANGUAGE c STRICT;
 
+CREATE FUNCTION _snowflake.copy_has_omitted(forget boolean) RETURNS boolean
+    AS 'MODULE_PATHNAME_migrate', 'snowflake_copy_has_omitted' LANGUAGE c STRICT;
+
+CREATE FUNCTION _snowflake.logged_past_rows(of_table anyelement, log_start tid) RETURNS SETOF anyelement
+    AS 'MODULE_PATHNAME_migrate', 'snowflake_logged_past_rows' LANGUAGE c STABLE ROWS 10;
+
 CREATE FUNCTION _snowflake.copy_create_map(tbl regclass, attnum smallint, old_type regtype) RETURNS regclass
     AS 'MODULE_PATHNAME_migrate', 'snowflake_copy_create_map' LANGUAGE c STRICT;
 

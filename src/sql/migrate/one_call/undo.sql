@@ -216,6 +216,7 @@ BEGIN
         PERFORM _snowflake.restore_default(job, k, defaults[k.number]);
     END LOOP;
     PERFORM _snowflake.recompile_functions(m);
+    PERFORM _snowflake.outdate_dumps(m);
     DELETE FROM _snowflake.state s USING unnest(job.keys) x WHERE s.tbl = x.tbl AND s.key = x.col;
     PERFORM _snowflake.announce_undo(m);
 END

@@ -14,7 +14,7 @@ LANGUAGE sql STRICT SET search_path = pg_catalog, pg_temp AS $$
 $$;
 
 -- Runs a statement under a search path: all of it as `owner`, or just the users' functions that it calls.
--- One that has_checked_literal() always runs wholly as `owner`.
+-- One that has_checked_literal() always runs wholly as `owner`. A change of columns' types keeps the rows' versions.
 CREATE FUNCTION _snowflake.execute(statement text, owner oid, as_owner boolean, search_path text) RETURNS void
     AS 'MODULE_PATHNAME_migrate', 'snowflake_execute' LANGUAGE c STRICT;
 
@@ -25,6 +25,3 @@ CREATE FUNCTION _snowflake.look_up(map regclass, old_id anyelement, otherwise an
 CREATE FUNCTION _snowflake.look_up_each(map regclass, old_ids anyarray, otherwise anycompatiblearray)
 RETURNS anycompatiblearray
     AS 'MODULE_PATHNAME_migrate', 'snowflake_look_up_each' LANGUAGE c STABLE PARALLEL RESTRICTED;
-
-CREATE FUNCTION _snowflake.fill_view(view regclass, query text) RETURNS void
-    AS 'MODULE_PATHNAME_migrate', 'snowflake_fill_view' LANGUAGE c STRICT;

@@ -1,4 +1,11 @@
--- Makes steps, and runs them.
+-- Makes steps, takes a job's locks, and runs the steps.
+
+CREATE FUNCTION _snowflake.lock(job _snowflake.job, rels regclass[], mode text) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM _snowflake.lock_relations(rels, mode, job.lock_timeout, job.retries);
+END
+$$;
 
 -- No row if there is no statement.
 CREATE FUNCTION _snowflake.step_of(

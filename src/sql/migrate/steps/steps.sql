@@ -1,7 +1,7 @@
 -- The steps that change a locked migration's columns in place.
 --
 -- ALTER TABLE ... USING looks each value up in a map. That keeps the column in its place, fires no
--- trigger and is blind to row-level security.
+-- trigger and is blind to row-level security. _snowflake.execute applies it to older snapshots' row versions too.
 
 -- ALTER TABLE carries a default over only between numbers, or between texts. Of the others, an empty
 -- array, "no parent" and the digits of a column that keeps its values come back in the new type; the rest gave
@@ -134,7 +134,8 @@ BEGIN
     RETURN QUERY
     SELECT s.* FROM _snowflake.mapped_keys(m) k
     JOIN (SELECT f.key_number, array_agg(f) FROM unnest(m.family) f GROUP BY 1) own(number, members) USING (number),
-    _snowflake.orphan_step(k, own.members) s;
+    LATERAL (SELECT * FROM _snowflake.orphan_step(k, own.members)
+             UNION ALL SELECT * FROM _snowflake.past_rows_step(k, own.members)) s;
     RETURN QUERY SELECT s.* FROM unnest(m.dependants) d, _snowflake.save_contents_step(d.rel) s
                  WHERE d.contents = 'keep';
     RETURN QUERY SELECT * FROM _snowflake.drop_steps(m.dependants);

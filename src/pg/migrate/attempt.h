@@ -12,10 +12,11 @@ inline bool is_interruption(const ErrorData* error) {
            error->sqlerrcode == ERRCODE_LOCK_NOT_AVAILABLE;
 }
 
-// Runs `action` in a subtransaction, and returns its error or null. The subtransaction is always
-// rolled back, which frees its locks and restores settings and the user. Memory stays allocated.
+// Runs `action` in a subtransaction, and returns its error or null. Unless `keep` and it
+// succeeds, that is rolled back, which frees its locks and restores settings and the user. Memory
+// stays allocated.
 template <typename Action>
-ErrorData* attempt(Action action) {
+ErrorData* attempt(Action action, bool keep = false) {
     MemoryContext memory = CurrentMemoryContext;
     ResourceOwner resources = CurrentResourceOwner;
     ErrorData* volatile error = nullptr;
@@ -30,7 +31,10 @@ ErrorData* attempt(Action action) {
         FlushErrorState();
     }
     PG_END_TRY();
-    RollbackAndReleaseCurrentSubTransaction();
+    if (keep && error == nullptr)
+        ReleaseCurrentSubTransaction();
+    else
+        RollbackAndReleaseCurrentSubTransaction();
     MemoryContextSwitchTo(memory);
     CurrentResourceOwner = resources;
     if (error != nullptr && is_interruption(error)) ReThrowError(error);

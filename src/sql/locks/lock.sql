@@ -8,10 +8,6 @@
 -- that we need next. So every second round has two stages: SHARE, which stops the writers but lets foreign key checks
 -- pass, and then the full lock on each table as it falls quiet.
 
--- Turns SHARE into ACCESS EXCLUSIVE if nobody else holds the table.
-CREATE FUNCTION _snowflake.try_upgrade_lock(rel regclass) RETURNS boolean
-    AS 'MODULE_PATHNAME_migrate', 'snowflake_try_upgrade_lock' LANGUAGE c STRICT;
-
 -- The second stage, which polls: a reader that went on to write would be failed as a deadlock if we were in the
 -- queue. Returns the table that stayed busy, or NULL.
 CREATE FUNCTION _snowflake.upgrade_locks(tables regclass[], deadline timestamptz) RETURNS regclass
@@ -36,8 +32,8 @@ $$;
 -- One round. Returns NULL with all the locks held, or the busy relation with none. The first relation has until the
 -- deadline (NULL for ever), and the rest have `patience`. LOCK TABLE refuses sequences and materialized views, and
 -- spreads from a view to its tables, so those are locked by giving them the owner that they have.
-CREATE FUNCTION _snowflake.try_lock(
-    rels regclass[], mode text, contested regclass, deadline timestamptz, patience interval, is_staged boolean)
+CREATE FUNCTION _snowflake.try_lock(rels regclass[], mode text, contested regclass, deadline timestamptz,
+    patience interval, is_staged boolean, readable regclass[] DEFAULT '{}')
 RETURNS regclass LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET lock_timeout = 0 AS $$
 DECLARE
     next record;
@@ -45,7 +41,8 @@ DECLARE
     staged regclass[] := '{}'::regclass[];
 BEGIN
     FOR next IN  -- in the order of a query: views from the outside in, tables, then sequences
-        SELECT c.oid::regclass AS rel, c.relkind IN ('r', 'p') AS is_table, c.relowner::regrole AS owner
+        SELECT c.oid::regclass AS rel, c.relkind IN ('r', 'p') AS is_table, c.relowner::regrole AS owner,
+               c.oid = ANY (readable::oid[]) AS is_readable
         FROM pg_class c WHERE c.oid = ANY (rels::oid[])
         ORDER BY c.oid IS DISTINCT FROM contested OR is_staged, c.relkind <> 'v', c.relkind = 'S', c.relispartition,
                  CASE WHEN c.relkind = 'v' THEN -c.oid::bigint ELSE c.oid::bigint END
@@ -55,8 +52,9 @@ BEGIN
             greatest(1, ceil(1000 * extract(epoch FROM deadline - clock_timestamp())))::text END, true);
         EXECUTE CASE WHEN NOT next.is_table THEN format('ALTER TABLE %s OWNER TO %s', next.rel, next.owner)
                      ELSE format('LOCK TABLE ONLY %s IN %s MODE', next.rel,
-                                 CASE WHEN is_staged THEN 'SHARE' ELSE mode END) END;
-        IF is_staged AND next.is_table THEN
+                                 CASE WHEN next.is_readable THEN 'SHARE ROW EXCLUSIVE'
+                                      WHEN is_staged THEN 'SHARE' ELSE mode END) END;
+        IF is_staged AND next.is_table AND NOT next.is_readable THEN
             staged := staged || next.rel;
         END IF;
         deadline := least(deadline, clock_timestamp() + patience);
@@ -99,7 +97,7 @@ $$;
 -- NULL if all the locks are held. Once a relation is held a long wait is likely to be a deadlock, so only every fifth
 -- round sits it out, and none for so long that the application's deadlock_timeout would run out.
 CREATE FUNCTION _snowflake.attempt_lock(
-    rels regclass[], mode text, timeout interval, INOUT round int, INOUT busy regclass)
+    rels regclass[], mode text, timeout interval, readable regclass[], INOUT round int, INOUT busy regclass)
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     vacuumed regclass;
@@ -116,7 +114,7 @@ BEGIN
         busy := _snowflake.try_lock(
             rels, mode, busy, deadline,
             least(current_setting('deadlock_timeout')::interval / 4, CASE WHEN round % 5 <> 0 THEN timeout / 5 END),
-            is_staged => mode = 'ACCESS EXCLUSIVE' AND round > 2 AND round % 2 = 1);
+            is_staged => mode = 'ACCESS EXCLUSIVE' AND round > 2 AND round % 2 = 1, readable => readable);
         IF busy IS NULL THEN
             RETURN;
         END IF;
@@ -145,24 +143,27 @@ LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
 $$;
 
 -- Each attempt lasts at most lock_timeout. The queue that formed behind it then gets twice as long to clear.
-CREATE FUNCTION _snowflake.lock(job _snowflake.job, rels regclass[], mode text)
+-- Those of `rels` that are also in `readable` are locked only against writers.
+CREATE FUNCTION _snowflake.lock_relations(
+    rels regclass[], mode text, lock_timeout text, retries int, readable regclass[] DEFAULT '{}')
 RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET lock_timeout = 0 AS $$
 DECLARE
-    timeout interval := nullif(set_config('lock_timeout', job.lock_timeout, true)::interval, interval '0');
+    timeout interval := nullif(set_config('lock_timeout', lock_timeout, true)::interval, interval '0');
     began_at timestamptz;
     round int := 0;
     busy regclass;
 BEGIN
-    FOR attempt IN 0..job.retries LOOP
+    FOR attempt IN 0..retries LOOP
         IF attempt > 0 THEN
-            IF (attempt - 1) % greatest(job.retries / 10, 1) = 0 THEN
-                RAISE NOTICE 'waiting for a lock on %, retry % of %', busy, attempt, job.retries
+            IF (attempt - 1) % greatest(retries / 10, 1) = 0 THEN
+                RAISE NOTICE 'waiting for a lock on %, retry % of %', busy, attempt, retries
                     USING DETAIL = coalesce(_snowflake.lock_holders(busy), 'Its holder has let go.');
             END IF;
             PERFORM pg_sleep(least(2 * extract(epoch FROM clock_timestamp() - began_at), 1) + 0.02 + 0.03 * random());
         END IF;
         began_at := clock_timestamp();
-        SELECT a.round, a.busy INTO round, busy FROM _snowflake.attempt_lock(rels, mode, timeout, round, busy) a;
+        SELECT a.round, a.busy INTO round, busy
+        FROM _snowflake.attempt_lock(rels, mode, timeout, readable, round, busy) a;
         IF busy IS NULL THEN
             RETURN;
         END IF;

@@ -1,0 +1,251 @@
+#include <algorithm>
+
+#include "pg/migrate/versions/writer.h"
+
+#include "pg/migrate/versions/page_edit.h"
+
+namespace snowflake {
+namespace {
+
+constexpr Size kEmptyPageRoom = BLCKSZ - SizeOfPageHeaderData;
+
+// Frozen, so that a row never outlives its values, as it would if they were rolled back.
+constexpr int kToastOptions = HEAP_INSERT_FROZEN | HEAP_INSERT_SKIP_FSM | HEAP_INSERT_NO_LOGICAL;
+
+// Gives a row an xmax, or with none leaves it as the server leaves an insertion that it takes back.
+// Returns a copy of it if it has TOAST values to go the same way.
+HeapTuple end_row(const PageEdit& edit, OffsetNumber offset, TransactionId xmax,
+                          bool was_updated) {
+    HeapTupleData row = edit.row_at(offset);
+    if (row.t_data == nullptr || HeapTupleHeaderXminInvalid(row.t_data)) return nullptr;
+    const bool has_live_values =
+        HeapTupleHasExternal(&row) && (row.t_data->t_infomask & HEAP_XMAX_COMMITTED) == 0;
+    set_xmax(row.t_data, xmax, was_updated);
+    if (!TransactionIdIsValid(xmax)) {
+        row.t_data->t_infomask &= ~HEAP_XMIN_FROZEN;
+        row.t_data->t_infomask |= HEAP_XMIN_INVALID;
+        HeapTupleHeaderSetXmin(row.t_data, InvalidTransactionId);
+    }
+    edit.prune_after(TransactionIdIsValid(xmax) ? xmax : TransactionXmin);
+    return has_live_values ? heap_copytuple(&row) : nullptr;
+}
+
+void end_toast_value(Relation toast, Oid value, TransactionId xmax) {
+    ScanKeyData key;
+    ScanKeyInit(&key, 1, BTEqualStrategyNumber, F_OIDEQ, ObjectIdGetDatum(value));
+    const Oid index = toast_get_valid_index(RelationGetRelid(toast), RowExclusiveLock);
+    SysScanDesc scan = systable_beginscan(toast, index, true, SnapshotAny, 1, &key);
+    for (HeapTuple chunk = nullptr; (chunk = systable_getnext(scan)) != nullptr;) {
+        const PageEdit edit = PageEdit::begin(toast, ItemPointerGetBlockNumber(&chunk->t_self));
+        end_row(edit, chunk->t_self.ip_posid, xmax, false);
+        edit.finish();
+    }
+    systable_endscan(scan);
+}
+
+HeapTuple toast_row(Relation table, HeapTuple row) {
+    if (HeapTupleHasExternal(row) || row->t_len > TOAST_TUPLE_THRESHOLD)
+        row = heap_toast_insert_or_update(table, row, nullptr, kToastOptions);
+    if (row->t_len > MaxHeapTupleSize)
+        ereport(ERROR, errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
+                errmsg("a row would have %u bytes, and a page has room for %zu", row->t_len,
+                       static_cast<Size>(MaxHeapTupleSize)),
+                errhint("Make the widest rows of the table narrower."));
+    return row;
+}
+
+void take_header(HeapTupleHeader header, const HeapTupleHeaderData* origin) {
+    header->t_choice.t_heap = origin->t_choice.t_heap;
+    header->t_infomask = (header->t_infomask & ~HEAP_XACT_MASK) | (origin->t_infomask & HEAP_XACT_MASK);
+    header->t_infomask2 =
+        (header->t_infomask2 & ~HEAP2_XACT_MASK) | (origin->t_infomask2 & HEAP2_XACT_MASK);
+}
+
+}  // namespace
+
+VersionWriter* VersionWriter::open(Relation table) {
+    auto* self = static_cast<VersionWriter*>(palloc0(sizeof(VersionWriter)));
+    self->table = table;
+    if (OidIsValid(table->rd_rel->reltoastrelid))
+        self->toast = table_open(table->rd_rel->reltoastrelid, ShareUpdateExclusiveLock);
+    self->state = CreateExecutorState();
+    self->page_memory =
+        AllocSetContextCreate(self->state->es_query_cxt, "snowflake page", ALLOCSET_DEFAULT_SIZES);
+    self->strategy = GetAccessStrategy(BAS_BULKWRITE);
+    self->go_to_end();
+    return self;
+}
+
+VersionWriter* VersionWriter::resume(Relation table, ItemPointerData end, Listener listener,
+                                     void* context) {
+    VersionWriter* self = open(table);
+    self->listener = listener;
+    self->listener_context = context;
+    self->indexes = makeNode(ResultRelInfo);
+    InitResultRelInfo(self->indexes, table, 0, nullptr, 0);
+    ExecOpenIndices(self->indexes, false);
+    self->slot =
+        ExecAllocTableSlot(&self->state->es_tupleTable, RelationGetDescr(table), &TTSOpsHeapTuple);
+
+    const BlockNumber last = ItemPointerGetBlockNumberNoCheck(&end);
+    const int order = ItemPointerCompare(&self->end, &end);
+    if (order < 0) {  // VACUUM has cut the table back, and a place must not be given twice
+        self->end = end;
+        self->start_page(last + 1);
+    }
+    for (BlockNumber number = last; order > 0 && number <= self->page; number++) {
+        CHECK_FOR_INTERRUPTS();
+        self->wipe_page(number, number == last ? end.ip_posid + 1 : FirstOffsetNumber);
+    }
+    return self;
+}
+
+void VersionWriter::close() {
+    flush();
+    if (indexes != nullptr) ExecCloseIndices(indexes);
+    if (toast != nullptr) table_close(toast, NoLock);
+    ExecResetTupleTable(state->es_tupleTable, false);
+    FreeExecutorState(state);
+    FreeAccessStrategy(strategy);
+    pfree(this);
+}
+
+TransactionId VersionWriter::frozen_xid() const {
+    return later_xid(table->rd_rel->relfrozenxid,
+                     toast != nullptr ? toast->rd_rel->relfrozenxid : InvalidTransactionId);
+}
+
+void VersionWriter::start_page(BlockNumber number) {
+    page = number;
+    page_rows = 0;
+    room = kEmptyPageRoom;
+}
+
+void VersionWriter::go_to_end() {
+    const BlockNumber pages = RelationGetNumberOfBlocks(table);
+    start_page(pages > 0 ? pages - 1 : 0);
+    if (pages > 0) {
+        const Buffer buffer = ReadBuffer(table, page);
+        LockBuffer(buffer, BUFFER_LOCK_SHARE);
+        Page last = BufferGetPage(buffer);
+        page_rows = PageGetMaxOffsetNumber(last);
+        if (!PageIsNew(last)) room = PageGetExactFreeSpace(last);
+        UnlockReleaseBuffer(buffer);
+    }
+    ItemPointerSet(&end, page, static_cast<OffsetNumber>(page_rows));
+}
+
+// A row with TOAST values is written at once, or a failure would leave them with no row.
+void VersionWriter::add(HeapTuple row, const Version& origin) {
+    row = toast_row(table, row);
+    const Size bytes = MAXALIGN(row->t_len) + sizeof(ItemIdData);
+    const Size spare = RelationGetTargetPageFreeSpace(table, HEAP_DEFAULT_FILLFACTOR);
+    if (page_rows == MaxHeapTuplesPerPage || bytes + (page_rows > 0 ? spare : 0) > room) {
+        flush();
+        start_page(page + 1);
+    }
+    MemoryContext caller = MemoryContextSwitchTo(page_memory);
+    row = heap_copytuple(row);
+    MemoryContextSwitchTo(caller);
+    room -= bytes;
+    ItemPointerSet(&row->t_self, page, static_cast<OffsetNumber>(++page_rows));
+    take_header(row->t_data, origin.row.t_data);
+    row->t_data->t_ctid = origin.was_updated() ? origin.row.t_data->t_ctid : row->t_self;
+    waiting[waiting_rows++] = {row, origin.row.t_self, origin.fate};
+    if (HeapTupleHasExternal(row)) flush();
+}
+
+void VersionWriter::flush() {
+    if (waiting_rows == 0) return;
+    MemoryContext caller = MemoryContextSwitchTo(page_memory);
+    const PageEdit edit = PageEdit::begin(table, page, strategy);
+    for (int i = 0; i < waiting_rows; i++) {
+        HeapTuple row = waiting[i].row;
+        if (PageAddItem(edit.page, reinterpret_cast<Item>(row->t_data), row->t_len,
+                        row->t_self.ip_posid, true, true) == InvalidOffsetNumber)
+            elog(ERROR, "could not add a row to \"%s\"", RelationGetRelationName(table));
+        if (waiting[i].fate == Fate::kPast)
+            edit.prune_after(HeapTupleHeaderGetRawXmax(row->t_data));
+    }
+    edit.finish();
+    end = waiting[waiting_rows - 1].row->t_self;
+
+    const bool has_index =
+        indexes != nullptr &&
+        std::any_of(indexes->ri_IndexRelationInfo,
+                    indexes->ri_IndexRelationInfo + indexes->ri_NumIndices,
+                    [](const IndexInfo* index) { return index->ii_ReadyForInserts; });
+    for (int i = 0; i < waiting_rows; i++) {
+        auto& [row, origin, fate] = waiting[i];
+        if (fate == Fate::kPast && HeapTupleHasExternal(row))
+            end_toast_values(row, HeapTupleHeaderGetRawXmax(row->t_data));
+        if (has_index) {
+            ExecStoreHeapTuple(row, slot, false);
+            slot->tts_tableOid = RelationGetRelid(table);
+            insert_index_entries(indexes, slot, state, fate == Fate::kPast);
+            ExecClearTuple(slot);
+            ResetPerTupleExprContext(state);
+        }
+        if (listener != nullptr) listener(listener_context, &origin, &row->t_self, fate);
+    }
+    MemoryContextSwitchTo(caller);
+    MemoryContextReset(page_memory);
+    waiting_rows = 0;
+}
+
+// The xmin tells two versions at one address apart: the first is not freed before its transaction
+// has ended. If the origin has been pruned, no snapshot can see it, on a standby either.
+bool VersionWriter::follow(ItemPointer place, const Version& origin, VersionReader* reader) {
+    const BlockNumber number = ItemPointerGetBlockNumber(place);
+    if (number >= RelationGetNumberOfBlocks(table)) return false;
+    const PageEdit edit = PageEdit::begin(table, number);
+    const HeapTupleData row = edit.row_at(place->ip_posid);
+    const bool is_same = origin.fate != Fate::kAbsent && row.t_data != nullptr &&
+                         HeapTupleHeaderGetRawXmin(row.t_data) == origin.xmin();
+    if (is_same && origin.fate == Fate::kLive) {
+        edit.finish();
+        return true;
+    }
+    TransactionId xmax = is_same ? origin.xmax() : InvalidTransactionId;
+    if (is_same && TransactionIdPrecedes(xmax, frozen_xid())) {
+        reader->leave_out(origin);
+        xmax = InvalidTransactionId;
+    }
+    HeapTuple toasted = end_row(edit, place->ip_posid, xmax, is_same && origin.was_updated());
+    edit.finish();
+    if (toasted != nullptr) {
+        end_toast_values(toasted, xmax);
+        heap_freetuple(toasted);
+    }
+    return false;
+}
+
+void VersionWriter::wipe_page(BlockNumber number, int first_offset) {
+    MemoryContext caller = MemoryContextSwitchTo(page_memory);
+    const PageEdit edit = PageEdit::begin(table, number, strategy);
+    List* toasted = NIL;
+    const OffsetNumber last = PageGetMaxOffsetNumber(edit.page);
+    for (int offset = first_offset; offset <= last; offset++) {
+        HeapTuple row = end_row(edit, static_cast<OffsetNumber>(offset), InvalidTransactionId, false);
+        if (row != nullptr) toasted = lappend(toasted, row);
+    }
+    edit.finish();
+    for (auto* row : Each<HeapTupleData>{toasted}) end_toast_values(row, InvalidTransactionId);
+    MemoryContextSwitchTo(caller);
+    MemoryContextReset(page_memory);
+}
+
+void VersionWriter::end_toast_values(HeapTuple row, TransactionId xmax) {
+    TupleDesc columns = RelationGetDescr(table);
+    for (int i = 0; i < columns->natts; i++) {
+        if (TupleDescAttr(columns, i)->attlen != -1) continue;
+        bool is_null = false;
+        const char* value = DatumGetPointer(heap_getattr(row, i + 1, columns, &is_null));
+        if (is_null || !VARATT_IS_EXTERNAL_ONDISK(value)) continue;
+        varatt_external pointer;
+        memcpy(&pointer, VARDATA_EXTERNAL(value), sizeof pointer);
+        end_toast_value(toast, pointer.va_valueid, xmax);
+    }
+}
+
+}  // namespace snowflake

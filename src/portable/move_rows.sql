@@ -1,0 +1,165 @@
+-- Moving rows out of the default partition. To the application they are the same rows, so nothing may act on
+-- their deletion or insertion: the default partition is detached, the foreign keys that point at it are dropped,
+-- and its triggers and rules are disabled. All are put back in the same transaction.
+
+-- Dropping a foreign key locks both of its tables wholly.
+CREATE FUNCTION _snowflake.tables_locked_by_move(source regclass) RETURNS regclass[]
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT ARRAY(SELECT k.conrelid::regclass FROM pg_constraint k
+                 WHERE k.confrelid IN (SELECT t.relid FROM pg_partition_tree(source) t))
+$$;
+
+-- For each trigger and rule, the statement that disables it and the one that gives it its present state.
+CREATE FUNCTION _snowflake.firing_states(tables regclass[]) RETURNS TABLE (disable text, restore text)
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT format('ALTER TABLE ONLY %s DISABLE %s %I', o.tbl::regclass, o.kind, o.name),
+        format('ALTER TABLE ONLY %s %s %s %I', o.tbl::regclass,
+               CASE o.state WHEN 'O' THEN 'ENABLE' WHEN 'A' THEN 'ENABLE ALWAYS' WHEN 'R' THEN 'ENABLE REPLICA'
+                            ELSE 'DISABLE' END, o.kind, o.name)
+    FROM (SELECT t.tgrelid, 'TRIGGER', t.tgname, t.tgenabled
+          FROM pg_trigger t LEFT JOIN pg_constraint c ON c.oid = t.tgconstraint
+          WHERE c.oid IS NULL OR c.contype = 't'  -- before PostgreSQL 15, tgisinternal covers inherited ones too
+          UNION ALL
+          SELECT r.ev_class, 'RULE', r.rulename, r.ev_enabled FROM pg_rewrite r) o (tbl, kind, name, state)
+    WHERE o.tbl = ANY (tables)
+$$;
+
+-- Disables every trigger and rule, and returns the statements that undo that.
+CREATE FUNCTION _snowflake.disable_firing(tables regclass[]) RETURNS text[]
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    restore text[] := ARRAY(SELECT s.restore FROM _snowflake.firing_states(tables) s);
+    statement text;
+BEGIN
+    FOR statement IN SELECT s.disable FROM _snowflake.firing_states(tables) s LOOP
+        EXECUTE statement;
+    END LOOP;
+    RETURN restore;
+END
+$$;
+
+-- A detached table has left the publications that name its parent. Any other would pass the deletions on.
+CREATE FUNCTION _snowflake.check_move_is_unpublished(source regclass, tables regclass[]) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    publication name := (
+        SELECT min(p.pubname) FROM pg_publication p, pg_get_publication_tables(p.pubname::text) t
+        WHERE t.relid = ANY (tables) AND (p.pubdelete OR p.pubinsert));
+BEGIN
+    IF publication IS NOT NULL THEN
+        RAISE object_not_in_prerequisite_state USING
+            MESSAGE = format('cannot move rows out of %s', source),
+            DETAIL = format('Subscribers of publication %I would take the move for a change of rows.', publication),
+            HINT = 'Publish the partitioned table by its name, rather than its partitions, its schema or all tables. '
+                   'On PostgreSQL 14, stop publishing it for the move.';
+    END IF;
+END
+$$;
+
+-- Returns the statements that attach_default_partition() needs. The keys to the parent go as well: the server
+-- detaches no partition while rows refer to it.
+CREATE FUNCTION _snowflake.detach_default_partition(parent regclass, source regclass) RETURNS text[]
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    tables regclass[] := ARRAY(SELECT t.relid FROM pg_partition_tree(source) t);
+    ancestors regclass[] := ARRAY(SELECT a.relid FROM pg_partition_ancestors(parent) a);
+    restore text[];
+    key record;
+    replace text;
+BEGIN
+    IF current_setting('server_version_num')::int < 150000 THEN  -- its decoding does not notice a detachment
+        PERFORM _snowflake.check_move_is_unpublished(source, tables || ancestors);
+    END IF;
+    restore := ARRAY(SELECT s.restore FROM _snowflake.firing_states(tables) s);
+    FOR key IN
+        SELECT c.conrelid::regclass AS tbl, c.conname, pg_get_constraintdef(c.oid) AS definition,
+            obj_description(c.oid, 'pg_constraint') AS comment
+        FROM pg_constraint c
+        WHERE c.conparentid = 0 AND c.confrelid = ANY (tables || ancestors)
+        ORDER BY c.oid
+    LOOP
+        -- A check keeps the name meanwhile: adding a key makes up a name for each partition, and could take it.
+        replace := format('ALTER TABLE %s DROP CONSTRAINT %2$I, ADD CONSTRAINT %2$I ', key.tbl, key.conname);
+        EXECUTE replace || 'CHECK (true) NOT VALID';
+        restore := restore || (replace || key.definition)
+                           || format('COMMENT ON CONSTRAINT %I ON %s IS %L', key.conname, key.tbl, key.comment);
+    END LOOP;
+    EXECUTE format('ALTER TABLE %s DETACH PARTITION %s', parent, source);
+    PERFORM _snowflake.check_move_is_unpublished(source, tables);
+    PERFORM _snowflake.disable_firing(tables);
+    RETURN restore;
+END
+$$;
+
+CREATE FUNCTION _snowflake.move_rows(parent regclass, source regclass, target regclass, from_id bigint, to_id bigint)
+RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET row_security = off AS $$
+DECLARE
+    key name := _snowflake.partition_key(parent);
+    columns text := (SELECT string_agg(quote_ident(a.attname), ', ') FROM pg_attribute a
+                     WHERE a.attrelid = target AND a.attnum > 0 AND a.attgenerated = '');
+    -- Generated columns cannot be copied. Their function may have changed, or the source may have had its own.
+    compared text := (SELECT string_agg(quote_ident(a.attname), ', ') FROM pg_attribute a
+                      WHERE a.attrelid = target AND (a.attgenerated = 's' OR a.attname = key));
+    digest text := format('SELECT count(*), sum(hashtextextended(ROW(%s)::text, 0))', compared);
+    is_same boolean;
+    restore text[] := _snowflake.disable_firing(ARRAY[target]);  -- an event trigger may have given it some
+    statement text;
+BEGIN
+    PERFORM _snowflake.check_move_is_unpublished(source, ARRAY[target]);
+    EXECUTE format('WITH moved AS (DELETE FROM %1$s WHERE %2$I >= $1 AND (%2$I < $2 OR $2 IS NULL) RETURNING *),'
+                   ' placed AS (INSERT INTO %4$s (%3$s) SELECT %3$s FROM moved RETURNING %6$s)'
+                   ' SELECT NOT EXISTS (%5$s FROM moved EXCEPT %5$s FROM placed)',
+                   source, key, columns, target, digest, compared)
+        INTO is_same USING from_id, to_id;
+    IF NOT is_same THEN
+        RAISE object_not_in_prerequisite_state USING
+            MESSAGE = format('cannot move rows out of %s', source),
+            DETAIL = format('The rows would change on their way to %s, where generated columns are computed again.',
+                            target),
+            HINT = 'Make the stored values agree with the partitioned table''s expressions, by updating the rows.';
+    END IF;
+    FOREACH statement IN ARRAY restore LOOP
+        EXECUTE statement;
+    END LOOP;
+END
+$$;
+
+CREATE FUNCTION _snowflake.attach_default_partition(parent regclass, source regclass, restore text[]) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    in_force text[];
+    statement text;
+BEGIN
+    EXECUTE format('ALTER TABLE %s ATTACH PARTITION %s DEFAULT', parent, source);
+    -- The parent's triggers have come back, and on PostgreSQL 14 only a superuser may alter those copies.
+    in_force := ARRAY(SELECT s.restore
+                      FROM _snowflake.firing_states(ARRAY(SELECT t.relid FROM pg_partition_tree(source) t)) s);
+    FOREACH statement IN ARRAY restore LOOP
+        CONTINUE WHEN statement = ANY (in_force);
+        EXECUTE statement;
+    END LOOP;
+END
+$$;
+
+-- A new table takes its rows before it is attached, and so before it has triggers.
+CREATE FUNCTION _snowflake.add_partitions_with_rows(
+    parent regclass, source regclass, step interval, local_times timestamp[], from_ids bigint[], to_ids bigint[])
+RETURNS SETOF regclass
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    restore text[] := _snowflake.detach_default_partition(parent, source);
+    child regclass;
+    locks bigint;
+BEGIN
+    FOR i IN 1..cardinality(from_ids) LOOP
+        child := _snowflake.create_partition_table(parent, step, local_times[i], NULL);
+        PERFORM _snowflake.move_rows(parent, source, child, from_ids[i], to_ids[i]);
+        EXECUTE format('ALTER TABLE %s ATTACH PARTITION %s %s', parent, child,
+                       _snowflake.bounds_sql(from_ids[i], to_ids[i]));
+        RETURN NEXT child;
+        locks := _snowflake.watch_lock_room(i, cardinality(from_ids), locks);
+    END LOOP;
+    PERFORM _snowflake.attach_default_partition(parent, source, restore);
+END
+$$;

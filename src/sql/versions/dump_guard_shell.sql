@@ -1,0 +1,2 @@
+-- The type's routines need its name, and its definition needs them.
+CREATE TYPE _snowflake.dump_guard;

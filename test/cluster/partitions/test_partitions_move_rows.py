@@ -79,19 +79,29 @@ def test_rows_move_and_nothing_else_changes(events):
     ('ALTER TABLE notes ADD FOREIGN KEY (event) REFERENCES rest ON DELETE CASCADE', "23503"),
     ('ALTER TABLE notes ADD FOREIGN KEY (event) REFERENCES rest NOT VALID', "55000"),
     ('ALTER TABLE "Events" ADD CHECK (owner > 1) NOT VALID', "23514"),
-    ("""CREATE FUNCTION rate() RETURNS int IMMUTABLE LANGUAGE sql RETURN 1;
-        ALTER TABLE "Events" ADD fee int GENERATED ALWAYS AS (owner * rate()) STORED;
-        CREATE OR REPLACE FUNCTION rate() RETURNS int IMMUTABLE LANGUAGE sql RETURN 2""", "55000"),
     ("ALTER TABLE rest ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY", "42501"),
-    ("RESET ROLE; CREATE PUBLICATION everything FOR ALL TABLES; SET ROLE row_mover", "55000"),
-    ("""RESET ROLE; ALTER TABLE notes OWNER TO postgres; GRANT SELECT ON notes TO row_mover;
-        SET ROLE row_mover""", "42501")])
+    ("RESET ROLE; CREATE PUBLICATION part FOR TABLE rest; SET ROLE row_mover", "55000")])
 def test_a_move_that_cannot_be_safe_changes_nothing(events, obstacle, sqlstate):
     events.execute(obstacle)
     before = events.execute(STATE).fetchone()
     with events.transaction(force_rollback=True):
         assert refusal(events, MOVE).sqlstate == sqlstate
     assert places(events) == {"rest": 7} and events.execute(STATE).fetchone() == before
+
+
+@pytest.mark.parametrize("oddity", [
+    """CREATE FUNCTION rate() RETURNS int IMMUTABLE LANGUAGE sql RETURN 1;
+       ALTER TABLE "Events" ADD fee int GENERATED ALWAYS AS (owner * rate()) STORED;
+       CREATE OR REPLACE FUNCTION rate() RETURNS int IMMUTABLE LANGUAGE sql RETURN 2""",
+    'ALTER TABLE "Events" ADD late int NOT NULL DEFAULT 7',
+    "RESET ROLE; CREATE PUBLICATION everything FOR ALL TABLES; SET ROLE row_mover",
+    """RESET ROLE; ALTER TABLE notes OWNER TO postgres; GRANT SELECT ON notes TO row_mover;
+       SET ROLE row_mover"""], ids=["stale generated column", "added column", "published", "owners"])
+def test_rows_keep_their_values(events, oddity):
+    events.execute(oddity)
+    before = events.execute(STATE).fetchone()
+    assert one(events, MOVE) == 3
+    assert places(events)["rest"] == 3 and events.execute(STATE).fetchone() == before
 
 
 def test_a_trigger_that_an_event_trigger_puts_on_new_tables_loses_no_row(events):
@@ -142,10 +152,7 @@ def test_subscribers_see_no_move(db):
     db.execute(f'{NESTED}; CREATE PUBLICATION events FOR TABLE "Events"')
     db.execute("SELECT pg_create_logical_replication_slot('moved_rows', 'pgoutput')")
     db.execute(INSERT)
-    if db.info.server_version < 150000:
-        assert refusal(db, MOVE).sqlstate == "55000"
-    else:
-        assert one(db, MOVE) == 3
+    assert one(db, MOVE) == 3
     messages = one(db, """SELECT string_agg(chr(get_byte(data, 0)), '')
                           FROM pg_logical_slot_get_binary_changes('moved_rows', NULL, NULL,
                               'proto_version', '1', 'publication_names', 'events')""")

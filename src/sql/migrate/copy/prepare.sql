@@ -1,6 +1,18 @@
 -- Makes the plan, and the work tables that it needs.
 
--- Takes the one-call method's steps, without those that read or write rows.
+-- The one-call method's steps, without those that read or write rows.
+CREATE FUNCTION _snowflake.swap_steps(m _snowflake.migration, has_copies boolean) RETURNS _snowflake.step[]
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    m.dependants := ARRAY(
+        SELECT CASE WHEN d.kind <> 'foreign key' OR NOT has_copies THEN d
+               ELSE jsonb_populate_record(d, jsonb_build_object('create_sql', ARRAY(
+                   SELECT format('SELECT _snowflake.add_proven_key(%L)', s) FROM unnest(d.create_sql) s))) END
+        FROM unnest(m.dependants) d);
+    RETURN ARRAY(SELECT s FROM _snowflake.change_steps(m) s WHERE s.stage IN ('drop', 'define', 'last'));
+END
+$$;
+
 CREATE FUNCTION _snowflake.copy_plan_of(m _snowflake.migration) RETURNS _snowflake.copy_plan
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -11,12 +23,7 @@ BEGIN
     plan.locks := _snowflake.lock_set(m);
     plan.sources := _snowflake.copy_sources(m);
     plan.key_sources := _snowflake.key_sources(m);
-    m.dependants := ARRAY(
-        SELECT CASE WHEN d.kind <> 'foreign key' OR plan.sources = '{}' THEN d
-               ELSE jsonb_populate_record(d, jsonb_build_object('create_sql', ARRAY(
-                   SELECT format('SELECT _snowflake.add_proven_key(%L)', s) FROM unnest(d.create_sql) s))) END
-        FROM unnest(m.dependants) d);
-    steps := ARRAY(SELECT s FROM _snowflake.change_steps(m) s);
+    steps := _snowflake.swap_steps(m, has_copies => plan.sources <> '{}');
     plan.drop_steps := ARRAY(SELECT s FROM unnest(steps) s WHERE s.stage = 'drop');
     plan.alter_steps := ARRAY(SELECT s FROM unnest(steps) s WHERE s.stage = 'define');
     plan.last_steps := ARRAY(SELECT s FROM unnest(steps) s WHERE s.stage = 'last');
@@ -96,6 +103,7 @@ CREATE FUNCTION _snowflake.copy_rehearse(plan _snowflake.copy_plan, run _snowfla
 RETURNS TABLE (rel regclass, shape bigint, columns jsonb)
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
+    PERFORM _snowflake.require_same_catalog(plan, run);
     PERFORM _snowflake.copy_lock(plan, run, '{}');
     PERFORM _snowflake.copy_alter_empty(plan);
     RETURN QUERY SELECT s.rel, _snowflake.copy_note_shape(s.rel, s.name::regclass),
@@ -107,7 +115,8 @@ EXCEPTION WHEN SQLSTATE 'SF001' THEN
 END
 $$;
 
--- The columns' versions count, because a copy that was filled while two had changed names is wrong.
+-- The versions of columns and code count, because a copy that was filled while they were changed is wrong, even if the
+-- change has been undone.
 CREATE FUNCTION _snowflake.copy_design(plan _snowflake.copy_plan, run _snowflake.copy_run)
 RETURNS _snowflake.copy_source[] LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -115,7 +124,7 @@ DECLARE
 BEGIN
     RETURN ARRAY(
         SELECT ROW(s.rel, s.name, s.is_view, s.key_numbers, hashtextextended(concat_ws(
-                       ',', r.shape, conversion,
+                       ',', r.shape, conversion, _snowflake.copy_code_stamp(s.rel, c.changes),
                        ARRAY(SELECT a.xmin FROM pg_attribute a WHERE a.attrelid = s.rel ORDER BY a.attnum),
                        ARRAY(SELECT to_regclass(k.map)::oid FROM unnest(((plan.m).job).keys) k
                              WHERE k.number = ANY (s.key_numbers) ORDER BY 1)), 0), conversion)::_snowflake.copy_source

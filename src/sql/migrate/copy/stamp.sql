@@ -8,14 +8,18 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
                  UNION SELECT d.objid FROM unnest(m.dependants) d)
 $$;
 
--- It covers the objects, whatever depends on them, and the names of what those refer to. pg_class
--- counts by its contents, since TRUNCATE and REFRESH give a row of it a new version.
-CREATE FUNCTION _snowflake.catalog_stamp(objects oid[]) RETURNS text
+-- The catalogs of the objects that a stamp covers.
+CREATE FUNCTION _snowflake.stamped_catalogs() RETURNS oid[]
+LANGUAGE sql IMMUTABLE
+RETURN '{pg_class,pg_constraint,pg_proc,pg_rewrite,pg_trigger,pg_policy,pg_attrdef,pg_type,pg_statistic_ext,
+         pg_publication_rel}'::regclass[]::oid[];
+
+-- The objects, and whatever depends on them.
+CREATE FUNCTION _snowflake.stamped_ids(objects oid[]) RETURNS oid[]
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET enable_seqscan = off
 SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
-    classes oid[] := '{pg_class,pg_constraint,pg_proc,pg_rewrite,pg_trigger,pg_policy,pg_attrdef,pg_type,
-                       pg_statistic_ext,pg_publication_rel}'::regclass[];
+    classes oid[] := _snowflake.stamped_catalogs();
     ids oid[] := objects;
 BEGIN
     FOR depth IN 1..2 LOOP  -- a key's index is two steps from its table
@@ -26,8 +30,26 @@ BEGIN
                      EXCEPT SELECT t.oid FROM pg_trigger t
                      WHERE t.tgrelid = ANY (objects) AND t.tgfoid = '_snowflake.log_change'::regproc);
     END LOOP;
+    RETURN ids;
+END
+$$;
+
+-- It covers the objects, their parts, the names of what those refer to, and the code that copying their rows runs.
+-- pg_class counts by its contents, since TRUNCATE and REFRESH give a row of it a new version.
+CREATE FUNCTION _snowflake.catalog_stamp(objects oid[]) RETURNS text
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET enable_seqscan = off
+SET plan_cache_mode = force_generic_plan AS $$
+DECLARE
+    classes oid[] := _snowflake.stamped_catalogs();
+    ids oid[] := _snowflake.stamped_ids(objects);
+BEGIN
     RETURN (SELECT concat(count(*), ':', sum(hashtextextended(item, 0))) FROM (
         SELECT unnest(ids)::text
+        UNION ALL SELECT _snowflake.code_stamp(
+            objects, ARRAY(SELECT oid FROM pg_constraint WHERE conrelid = ANY (objects) AND contype = 'c'),
+            ARRAY(SELECT DISTINCT atttypid FROM pg_attribute
+                  WHERE attrelid = ANY (objects) AND atttypid >= 16384
+                    AND (SELECT t.typtype = 'd' FROM pg_type t WHERE t.oid = atttypid)))
         UNION ALL SELECT concat_ws(',', c.oid, c.relname, c.relnamespace::regnamespace, c.relowner, c.relacl, c.relam,
                                    c.reloptions, c.reltablespace, c.relpersistence, c.relrowsecurity,
                                    c.relforcerowsecurity, c.relreplident, c.relispopulated, c.relispartition)

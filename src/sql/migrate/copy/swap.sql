@@ -1,10 +1,10 @@
 -- The swap.
 
--- Nothing in the catalog that the plan read can change once this returns.
+-- The plan's tables and dependants cannot change once this returns. Callers compare the stamp beforehand too, so as not
+-- to lock for nothing.
 CREATE FUNCTION _snowflake.copy_lock(plan _snowflake.copy_plan, run _snowflake.copy_run, copies regclass[]) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    PERFORM _snowflake.require_same_catalog(plan, run);
     PERFORM _snowflake.stop_vacuum(copies || ARRAY(SELECT c.oid::regclass FROM pg_class c
                                                    WHERE c.oid = ANY (plan.locks::oid[]) AND c.relkind IN ('r', 'm')));
     PERFORM _snowflake.lock(_snowflake.one_try((plan.m).job), plan.locks, 'ACCESS EXCLUSIVE');
@@ -56,9 +56,13 @@ DECLARE
     refreshes _snowflake.step[] := ARRAY(SELECT s FROM _snowflake.views_refreshed_in_swap(plan.m) d,
                                                        _snowflake.fill_contents_step(d.rel, NULL) s);
     most_changes bigint := greatest(5000, 4 * run.last_changes);
+    named _snowflake.address[] := _snowflake.named_objects(plan.m, run.watched);
+    names text := _snowflake.names_stamp(named);
     run_id uuid := gen_random_uuid();
     locked_at timestamptz;
 BEGIN
+    PERFORM _snowflake.require_same_catalog(plan, run);
+    PERFORM _snowflake.require_same_statements(plan);
     IF run.attempts = 0 THEN
         PERFORM _snowflake.warm_up(plan.m);
     END IF;
@@ -80,6 +84,7 @@ BEGIN
     PERFORM _snowflake.copy_alter_empty(plan);
     PERFORM _snowflake.copy_exchange(s.rel, s.name::regclass) FROM unnest(plan.sources) s;
     PERFORM _snowflake.run((plan.m).job, plan.last_steps);
+    PERFORM _snowflake.require_same_names(named, names);
     PERFORM _snowflake.conclude(plan.m);
     PERFORM _snowflake.run((plan.m).job, refreshes);  -- whose functions conclude() has had recompiled
     UPDATE _snowflake.state s SET details = jsonb_build_object('run', run_id, 'after_swap', tasks->(k.number::text))

@@ -60,12 +60,14 @@ $$;
 
 -- A new object starts with its creator's default privileges, which the old one may not have had.
 -- The creator is the caller, or else the owner.
--- object_type is 'r' for a relation and 'f' for a routine.
-CREATE FUNCTION _snowflake.privileges_sql(target text, acl aclitem[], owner oid, object_type "char")
+-- object_type is 'r' for a relation and 'f' for a routine. Without `schema`, the defaults of every schema count.
+CREATE FUNCTION _snowflake.privileges_sql(
+    target text, acl aclitem[], owner oid, object_type "char", schema oid DEFAULT NULL)
 RETURNS text[] LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     WITH defaults AS (
         SELECT d.defaclacl FROM pg_default_acl d
         WHERE (pg_get_userbyid(d.defaclrole) = current_user OR d.defaclrole = owner) AND d.defaclobjtype = object_type
+          AND (d.defaclnamespace IN (0, schema)) IS NOT FALSE
     ), holder(role) AS (
         SELECT a.grantee FROM defaults, aclexplode(defaclacl) a UNION VALUES (0::oid), (owner)
     )

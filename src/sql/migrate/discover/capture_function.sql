@@ -10,7 +10,8 @@ BEGIN
     d.create_sql := ARRAY[rtrim(pg_get_functiondef(d.objid), E'\n')];
     d.settings_sql := ARRAY[format('ALTER %s OWNER TO %s', target, d.owner::regrole)]
         || _snowflake.notes_sql(target, d.classid, d.objid)
-        || _snowflake.privileges_sql(target, (SELECT p.proacl FROM pg_proc p WHERE p.oid = d.objid), d.owner, 'f');
+        || (SELECT _snowflake.privileges_sql(target, p.proacl, d.owner, 'f', p.pronamespace)
+            FROM pg_proc p WHERE p.oid = d.objid);
     RETURN d;
 END
 $$;

@@ -43,6 +43,7 @@ DECLARE
     v record;
 BEGIN
     SELECT c.relacl, c.reltype, c.relreplident, c.relkind = 'm' AS is_stored, c.relispopulated, c.relpersistence,
+           c.relnamespace,
            concat(' USING ' || quote_ident(am.amname),
                   ' WITH (' || nullif(concat_ws(', ', _snowflake.options_sql(c.reloptions),
                                       _snowflake.options_sql(toast.reloptions, 'toast.')), '') || ')',
@@ -63,13 +64,12 @@ BEGIN
             CASE WHEN v.is_stored AND v.relreplident = 'f' THEN format('ALTER %s REPLICA IDENTITY FULL', target) END]
         || _snowflake.notes_sql(target, d.classid, d.objid)
         || _snowflake.notes_sql('TYPE ' || v.reltype::regtype::text, 'pg_type', v.reltype)
-        || _snowflake.privileges_sql('TABLE ' || d.rel::text, v.relacl, d.owner, 'r')
+        || _snowflake.privileges_sql('TABLE ' || d.rel::text, v.relacl, d.owner, 'r', v.relnamespace)
         || _snowflake.view_columns_sql(d.rel, d.owner);
     IF v.is_stored AND v.relispopulated THEN
         d.contents := 'refresh';
     END IF;
-    IF v.relpersistence = 't'
-       AND pg_is_other_temp_schema((SELECT c.relnamespace FROM pg_class c WHERE c.oid = d.rel)) THEN
+    IF pg_is_other_temp_schema(v.relnamespace) THEN
         d.blocker_code := 'temporary_view';
         d.blocker := 'it is a temporary view of another connection; drop it there';
     END IF;

@@ -3,6 +3,8 @@
 CREATE FUNCTION _snowflake.capture(d _snowflake.dependant) RETURNS _snowflake.dependant
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
+    d.create_sql := NULL;  -- which it may have from an earlier capture, and which are added to
+    d.settings_sql := NULL;
     CASE d.kind
     WHEN 'index', 'key', 'exclusion' THEN d := _snowflake.capture_index(d);
     WHEN 'view', 'materialized view' THEN d := _snowflake.capture_view(d);
@@ -61,14 +63,14 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
                    WHERE a.attrelid = view AND t.typrelid = ANY (relations))
 $$;
 
--- The dependants with their SQL. The settings are those that change how PostgreSQL prints a
+-- Some dependants with their SQL. The settings are those that change how PostgreSQL prints a
 -- definition; _snowflake.run pins those that change how it reads one.
-CREATE FUNCTION _snowflake.dependants(job _snowflake.job, changes _snowflake.column_change[])
+CREATE FUNCTION _snowflake.captured(
+    job _snowflake.job, changes _snowflake.column_change[], objects _snowflake.dependant[])
 RETURNS _snowflake.dependant[] LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET lock_timeout = 0
 SET DateStyle = ISO SET IntervalStyle = postgres SET TimeZone = UTC SET extra_float_digits = 3
 SET bytea_output = hex SET standard_conforming_strings = on SET quote_all_identifiers = off AS $$
 DECLARE
-    objects _snowflake.dependant[] := _snowflake.dependant_objects(changes);
     relations oid[] := ARRAY(SELECT DISTINCT o.rel FROM unnest(objects) o);
     remapped_keys int[] := ARRAY(SELECT DISTINCT unnest(c.key_numbers) FROM unnest(changes) c WHERE c.remaps);
     new_defaults jsonb;  -- by view
@@ -107,6 +109,11 @@ EXCEPTION WHEN lock_not_available THEN
     PERFORM _snowflake.report_unreadable();
     RETURN NULL;
 END
+$$;
+
+CREATE FUNCTION _snowflake.dependants(job _snowflake.job, changes _snowflake.column_change[])
+RETURNS _snowflake.dependant[] LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT _snowflake.captured(job, changes, _snowflake.dependant_objects(changes))
 $$;
 
 -- Without with_sql it locks none of the user's relations, and so can tell what to lock. `family` is

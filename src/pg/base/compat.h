@@ -344,6 +344,18 @@ inline void set_new_file(Relation relation) {
 #endif
 }
 
+// The server takes a table that this transaction has created to be out of all others' sight, so it
+// would prune every removed version there, and index none. Now only its file counts as new.
+inline void treat_as_shared(Relation table) {
+    if (table->rd_createSubid == InvalidSubTransactionId) return;
+#if PG_VERSION_NUM >= 160000
+    table->rd_firstRelfilelocatorSubid = table->rd_createSubid;
+#else
+    table->rd_firstRelfilenodeSubid = table->rd_createSubid;
+#endif
+    table->rd_createSubid = InvalidSubTransactionId;
+}
+
 // After an exchange of files: `target`'s is as old as `copy`'s was, and `copy`'s counts as new.
 inline void take_file_status(Relation target, Relation copy) {
     target->rd_createSubid = copy->rd_createSubid;

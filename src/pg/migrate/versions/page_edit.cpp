@@ -40,8 +40,10 @@ PageEdit PageEdit::begin(Relation table, BlockNumber number, BufferAccessStrateg
         ReleaseBuffer(map);
     }
     const bool is_new = PageIsNew(BufferGetPage(buffer));
+    // That check would take a standby's own hint bits for damage, unless they are overwritten.
+    const bool is_whole = is_new || wal_consistency_checking[RM_GENERIC_ID];
     GenericXLogState* log = GenericXLogStart(table);
-    Page page = GenericXLogRegisterBuffer(log, buffer, is_new ? GENERIC_XLOG_FULL_IMAGE : 0);
+    Page page = GenericXLogRegisterBuffer(log, buffer, is_whole ? GENERIC_XLOG_FULL_IMAGE : 0);
     if (is_new) PageInit(page, BLCKSZ, 0);
     PageClearAllVisible(page);
     return {buffer, log, page};

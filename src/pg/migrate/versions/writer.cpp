@@ -66,8 +66,11 @@ void take_header(HeapTupleHeader header, const HeapTupleHeaderData* origin) {
 VersionWriter* VersionWriter::open(Relation table) {
     auto* self = static_cast<VersionWriter*>(palloc0(sizeof(VersionWriter)));
     self->table = table;
-    if (OidIsValid(table->rd_rel->reltoastrelid))
+    treat_as_shared(table);
+    if (OidIsValid(table->rd_rel->reltoastrelid)) {
         self->toast = table_open(table->rd_rel->reltoastrelid, ShareUpdateExclusiveLock);
+        treat_as_shared(self->toast);
+    }
     self->state = CreateExecutorState();
     self->page_memory =
         AllocSetContextCreate(self->state->es_query_cxt, "snowflake page", ALLOCSET_DEFAULT_SIZES);

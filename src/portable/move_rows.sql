@@ -2,13 +2,6 @@
 -- their deletion or insertion: the default partition is detached, the foreign keys that point at it are dropped,
 -- and its triggers and rules are disabled. All are put back in the same transaction.
 
--- Dropping a foreign key locks both of its tables wholly.
-CREATE FUNCTION _snowflake.tables_locked_by_move(source regclass) RETURNS regclass[]
-LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
-    SELECT ARRAY(SELECT k.conrelid::regclass FROM pg_constraint k
-                 WHERE k.confrelid IN (SELECT t.relid FROM pg_partition_tree(source) t))
-$$;
-
 -- For each trigger and rule, the statement that disables it and the one that gives it its present state.
 CREATE FUNCTION _snowflake.firing_states(tables regclass[]) RETURNS TABLE (disable text, restore text)
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
@@ -142,16 +135,42 @@ BEGIN
 END
 $$;
 
--- A new table takes its rows before it is attached, and so before it has triggers.
+-- A look that keeps no lock, which could deadlock the locks that follow.
+CREATE FUNCTION _snowflake.seems_to_hold(source regclass, key name, ids int8multirange) RETURNS boolean
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    holds boolean;
+BEGIN
+    holds := _snowflake.partition_holds(source, key, ids);
+    RAISE SQLSTATE 'SF001';  -- caught on the next line, which lets go of the lock
+EXCEPTION WHEN SQLSTATE 'SF001' THEN
+    RETURN holds;
+END
+$$;
+
+-- A new table takes its rows before it is attached, and so before it has triggers. An older snapshot would look for
+-- a row there and not find it, so those are waited for: before the locks, and again at the end.
 CREATE FUNCTION _snowflake.add_partitions_with_rows(
-    parent regclass, source regclass, step interval, local_times timestamp[], from_ids bigint[], to_ids bigint[])
+    parent regclass, ids int8multirange, step interval, local_times timestamp[], from_ids bigint[], to_ids bigint[])
 RETURNS SETOF regclass
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    restore text[] := _snowflake.detach_default_partition(parent, source);
+    source regclass := _snowflake.default_partition(parent);
+    patience interval := coalesce(nullif(current_setting('lock_timeout'), '0'), '12 s');
+    restore text[];
     child regclass;
     locks bigint;
 BEGIN
+    IF _snowflake.seems_to_hold(source, _snowflake.partition_key(parent), ids) THEN
+        PERFORM _snowflake.snapshots_await(patience);
+    END IF;
+    source := _snowflake.lock_for_move(parent, ids, ARRAY(  -- dropping a foreign key locks its table wholly
+        SELECT k.conrelid FROM pg_constraint k WHERE k.confrelid IN (SELECT t.relid FROM pg_partition_tree(source) t)));
+    IF source IS NULL THEN
+        RETURN QUERY SELECT * FROM _snowflake.add_empty_partitions(parent, step, local_times, from_ids, to_ids);
+        RETURN;
+    END IF;
+    restore := _snowflake.detach_default_partition(parent, source);
     FOR i IN 1..cardinality(from_ids) LOOP
         child := _snowflake.create_partition_table(parent, step, local_times[i], NULL);
         PERFORM _snowflake.move_rows(parent, source, child, from_ids[i], to_ids[i]);
@@ -161,5 +180,6 @@ BEGIN
         locks := _snowflake.watch_lock_room(i, cardinality(from_ids), locks);
     END LOOP;
     PERFORM _snowflake.attach_default_partition(parent, source, restore);
+    PERFORM _snowflake.snapshots_await(patience);
 END
 $$;

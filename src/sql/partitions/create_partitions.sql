@@ -35,33 +35,6 @@ BEGIN
 END
 $$;
 
-CREATE FUNCTION _snowflake.check_rows_can_move(source regclass) RETURNS void
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-    tables regclass[] := ARRAY(SELECT t.relid FROM pg_partition_tree(source) t);
-    obstacle record;
-BEGIN
-    SELECT * INTO obstacle FROM (
-        SELECT 'This transaction''s snapshot may not show every row, key and trigger.',
-               'Call it in a READ COMMITTED transaction.'
-        WHERE current_setting('transaction_isolation') IN ('repeatable read', 'serializable')
-        UNION ALL
-        SELECT format('%s is a foreign table, whose rows are another server''s.', c.oid::regclass),
-               'Detach it, and move its rows yourself.'
-        FROM pg_class c WHERE c.oid = ANY (tables) AND c.relkind = 'f'
-        UNION ALL
-        SELECT format('Foreign key %I of %s points at the partition itself, and is not validated.',
-                      c.conname, c.conrelid::regclass),
-               'Validate that key, or point it at the partitioned table.'
-        FROM pg_constraint c WHERE c.confrelid = ANY (tables) AND c.conparentid = 0 AND NOT c.convalidated
-    ) o (detail, hint) LIMIT 1;
-    IF FOUND THEN
-        RAISE object_not_in_prerequisite_state USING
-            MESSAGE = format('cannot move rows out of %s', source), DETAIL = obstacle.detail, HINT = obstacle.hint;
-    END IF;
-END
-$$;
-
 CREATE FUNCTION _snowflake.add_partitions(
     parent regclass, step interval, start timestamptz, stop timestamptz,
     layout @extschema@.snowflake_layout, time_zone text, move_rows boolean)
@@ -69,7 +42,6 @@ RETURNS SETOF regclass
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     missing record;
-    source regclass;
 BEGIN
     SELECT array_agg(r.local_time ORDER BY r.from_id) AS local_times,
         array_agg(r.from_id ORDER BY r.from_id) AS from_ids, array_agg(r.to_id ORDER BY r.from_id) AS to_ids,
@@ -83,17 +55,12 @@ BEGIN
     END IF;
     PERFORM _snowflake.check_partition_overlap(parent, layout, missing.ids);
     IF move_rows AND _snowflake.default_partition(parent) IS NOT NULL THEN
-        source := _snowflake.lock_for_move(parent, missing.ids);
+        RETURN QUERY SELECT * FROM _snowflake.add_partitions_with_rows(
+            parent, missing.ids, step, missing.local_times, missing.from_ids, missing.to_ids);
     ELSE
         PERFORM _snowflake.lock_around(parent, '{}');
-    END IF;
-    IF source IS NULL THEN
         RETURN QUERY SELECT * FROM _snowflake.add_empty_partitions(
             parent, step, missing.local_times, missing.from_ids, missing.to_ids);
-    ELSE
-        PERFORM _snowflake.check_rows_can_move(source);
-        RETURN QUERY SELECT * FROM _snowflake.add_partitions_with_rows(
-            parent, source, step, missing.local_times, missing.from_ids, missing.to_ids);
     END IF;
 END
 $$;

@@ -8,11 +8,6 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     WHERE k.conparentid = 0 AND k.confrelid IN (SELECT t.relid FROM pg_partition_tree(source) t)
 $$;
 
-CREATE FUNCTION _snowflake.tables_locked_by_move(source regclass) RETURNS regclass[]
-LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
-    SELECT ARRAY(SELECT k.conrelid::regclass FROM _snowflake.keys_to_partition(source) k)
-$$;
-
 CREATE FUNCTION _snowflake.check_rows_stay_published(source regclass, target regclass) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -31,13 +26,19 @@ END
 $$;
 
 CREATE FUNCTION _snowflake.add_partitions_with_rows(
-    parent regclass, source regclass, step interval, local_times timestamp[], from_ids bigint[], to_ids bigint[])
+    parent regclass, ids int8multirange, step interval, local_times timestamp[], from_ids bigint[], to_ids bigint[])
 RETURNS SETOF regclass
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET DateStyle = ISO AS $$
 DECLARE
+    source regclass := _snowflake.lock_for_move(parent, ids, ARRAY(
+        SELECT k.conrelid FROM _snowflake.keys_to_partition(_snowflake.default_partition(parent)) k));
     added regclass[];
     statement text;
 BEGIN
+    IF source IS NULL THEN
+        RETURN QUERY SELECT * FROM _snowflake.add_empty_partitions(parent, step, local_times, from_ids, to_ids);
+        RETURN;
+    END IF;
     PERFORM _snowflake.move_versions(parent, format('SELECT _snowflake.add_empty_partitions(%L, %L, %L, %L, %L)',
                                                     parent, step, local_times, from_ids, to_ids));
     added := ARRAY(SELECT b.partition FROM _snowflake.partition_bounds(parent) b

@@ -72,3 +72,16 @@ def test_a_writer_of_a_linked_table_is_not_deadlocked(server, edition, call):
         assert calling.result() > 0
         assert one(conn, "SELECT count(post) FROM reply") == 8
     server.drop_database(name)
+
+
+def test_the_portable_edition_waits_for_an_older_snapshot(server):
+    name = portable.database(server)
+    with server.connect(name) as conn, server.connect(name) as reader:
+        conn.execute(SCHEMA)
+        before = one(conn, ROWS)
+        reader.execute("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1")
+        assert refusal(conn, f"SET LOCAL lock_timeout = '200ms'; {MOVE}").sqlstate == "55006"
+        reader.execute("COMMIT")
+        assert one(conn, MOVE) == 2
+        assert one(conn, ROWS) == before and one(conn, "SELECT count(*) FROM rest") == 4
+    server.drop_database(name)

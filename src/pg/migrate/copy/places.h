@@ -23,12 +23,12 @@ struct CopyHeader {
     TransactionId trigger_version;  // changes if the trigger is disabled, even for a moment
     BlockNumber next_page;          // the source's pages below this have been copied
     BlockNumber log_start;          // the log's pages below this hold nothing, and never will
-    ItemPointerData end;            // the copy's rows after this are from a round that was rolled back
+    ItemPointerData end;  // the copy's rows after this are from a round that was rolled back
     uint16 padding;
-    TransactionId newest_removal;   // among the copy's rows
-    int64 rows;                     // the copy's live ones
-    uint64 design;                  // a hash of how rows are converted
-    uint64 names_and_indexes;       // a hash of the source's
+    TransactionId newest_removal;  // among the copy's rows
+    int64 rows;                    // the copy's live ones
+    uint64 design;                 // a hash of how rows are converted
+    uint64 names_and_indexes;      // a hash of the source's
 };
 
 struct Places {

@@ -112,8 +112,8 @@ void copy_pages(const Round& round, int64 pages) {
 
 }  // namespace
 
-// Whatever a round that was rolled back had to do is still to do, so one with no work has nothing to
-// wipe.
+// Whatever a round that was rolled back had to do is still to do, so one with no work has nothing
+// to wipe.
 int64 run_round(Copy* copy, const char* query, int64 pages) {
     if (copy->header.next_page == CopyHeader::kComplete &&
         count_log_entries(copy->log, copy->header.log_start, 1) == 0)
@@ -124,8 +124,8 @@ int64 run_round(Copy* copy, const char* query, int64 pages) {
     Round round{copy, VersionWriter::resume(copy->rows, copy->header.end, record_place, copy)};
     round.reader =
         VersionReader::open(copy->source, GetActiveSnapshot(), round.writer->frozen_xid());
-    round.conversion =
-        Conversion::open(RelationGetRelid(copy->source), RelationGetDescr(copy->source), copy->rows);
+    round.conversion = Conversion::open(RelationGetRelid(copy->source),
+                                        RelationGetDescr(copy->source), copy->rows);
     round.conversion->use_query(prepare_on_all_rows(query).query, copy->source);
     const int64 changes = remove_logged_rows(round);
     if (changes > 0) {

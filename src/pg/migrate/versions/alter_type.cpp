@@ -40,8 +40,8 @@ Rewrite* set_aside(Relation table, const AlterTableStmt* alter) {
         rewrite.changed = bms_add_member(rewrite.changed, column);
         const Node* written = castNode(ColumnDef, command->def)->raw_default;
         if (written == nullptr) continue;
-        Node* value = transformExpr(parser, as_node(copyObjectImpl(written)),
-                                    EXPR_KIND_ALTER_COL_TRANSFORM);
+        Node* value =
+            transformExpr(parser, as_node(copyObjectImpl(written)), EXPR_KIND_ALTER_COL_TRANSFORM);
         assign_expr_collations(parser, value);
         lfirst(list_nth_cell(rewrite.values, column - 1)) = expand_virtual_columns(value, table);
     }
@@ -74,8 +74,7 @@ void keep_versions(const char* statement, Action action) {
         require_owner(list_nth_oid(tables, i));
         Relation table = table_open(list_nth_oid(tables, i), NoLock);
         if (table->rd_rel->relkind == RELKIND_RELATION && is_heap(table) &&
-            !IsSystemRelation(table) &&
-            table->rd_rel->relpersistence != RELPERSISTENCE_TEMP &&
+            !IsSystemRelation(table) && table->rd_rel->relpersistence != RELPERSISTENCE_TEMP &&
             RelationGetNumberOfBlocks(table) > 0)
             rewrites = lappend(rewrites, set_aside(table, alter));
         table_close(table, NoLock);

@@ -23,16 +23,16 @@ struct Check {
 }
 
 bool is_plain(const Query* query) {
-    return query->commandType == CMD_SELECT && list_length(query->rtable) == 1 &&
-           !query->hasAggs && !query->hasWindowFuncs && !query->hasTargetSRFs &&
-           !query->hasSubLinks && query->cteList == NIL && query->groupClause == NIL &&
-           query->distinctClause == NIL && query->sortClause == NIL && query->rowMarks == NIL;
+    return query->commandType == CMD_SELECT && list_length(query->rtable) == 1 && !query->hasAggs &&
+           !query->hasWindowFuncs && !query->hasTargetSRFs && !query->hasSubLinks &&
+           query->cteList == NIL && query->groupClause == NIL && query->distinctClause == NIL &&
+           query->sortClause == NIL && query->rowMarks == NIL;
 }
 
 [[noreturn]] void refuse_types(Relation target) {
-    ereport(ERROR, errcode(ERRCODE_DATATYPE_MISMATCH),
-            errmsg("the rows do not have the column types of \"%s\"",
-                   RelationGetRelationName(target)));
+    ereport(
+        ERROR, errcode(ERRCODE_DATATYPE_MISMATCH),
+        errmsg("the rows do not have the column types of \"%s\"", RelationGetRelationName(target)));
     pg_unreachable();
 }
 
@@ -60,8 +60,8 @@ void require_types(TupleDesc given, Relation target) {
 Expr* column_value(TupleDesc columns, int index) {
     const Form_pg_attribute column = TupleDescAttr(columns, index);
     if (column->attisdropped) return as_expr(makeNullConst(INT4OID, -1, InvalidOid));
-    return as_expr(makeVar(1, column->attnum, column->atttypid, column->atttypmod,
-                           column->attcollation, 0));
+    return as_expr(
+        makeVar(1, column->attnum, column->atttypid, column->atttypmod, column->attcollation, 0));
 }
 
 List* cast_to_columns(const List* values, Relation table, CoercionContext context) {
@@ -180,9 +180,9 @@ void Conversion::check(TupleTableSlot* row) {
     TupleDesc columns = RelationGetDescr(target);
     for (int i = 0; i < columns->natts; i++) {
         if (row->tts_isnull[i] && stores_no_null(columns, i))
-            ereport(ERROR, errcode(ERRCODE_NOT_NULL_VIOLATION),
-                    errmsg("column \"%s\" would be null",
-                           NameStr(TupleDescAttr(columns, i)->attname)));
+            ereport(
+                ERROR, errcode(ERRCODE_NOT_NULL_VIOLATION),
+                errmsg("column \"%s\" would be null", NameStr(TupleDescAttr(columns, i)->attname)));
     }
     state->es_per_tuple_exprcontext->ecxt_scantuple = row;
     row->tts_tableOid = RelationGetRelid(target);

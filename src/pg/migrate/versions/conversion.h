@@ -18,8 +18,8 @@ struct Conversion {
     void close();
 
     // Call one of these two. The first takes an expression for each of the target's columns. The
-    // second takes SELECTs from one another, of which the innermost reads `source`, and the outermost
-    // gives the row's ctid and then the target's columns.
+    // second takes SELECTs from one another, of which the innermost reads `source`, and the
+    // outermost gives the row's ctid and then the target's columns.
     void use_values(List* expressions);
     void use_query(Query* query, Relation source);
 

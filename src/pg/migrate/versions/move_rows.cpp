@@ -11,7 +11,8 @@ namespace {
 struct Routes {
     PartitionKey key;
     PartitionDesc partitions;
-    int* destinations;  // for each partition, its index among them; 0, the default, unless it is new
+    int*
+        destinations;  // for each partition, its index among them; 0, the default, unless it is new
     TupleDesc columns;
     int key_column;
 };
@@ -49,9 +50,9 @@ Destination* open_destination(Oid table, const Aside& aside) {
 void distribute(const Aside& aside, Relation parent, const List* old_tables) {
     PartitionKey key = RelationGetPartitionKey(parent);
     PartitionDirectory directory = CreatePartitionDirectory(CurrentMemoryContext, false);
-    Routes routes{key, PartitionDirectoryLookup(directory, parent), nullptr, aside.columns,
-                  get_attnum(aside.table,
-                             get_attname(RelationGetRelid(parent), key->partattrs[0], false))};
+    Routes routes{
+        key, PartitionDirectoryLookup(directory, parent), nullptr, aside.columns,
+        get_attnum(aside.table, get_attname(RelationGetRelid(parent), key->partattrs[0], false))};
     routes.destinations = static_cast<int*>(palloc0(routes.partitions->nparts * sizeof(int)));
     List* destinations = list_make1(open_destination(aside.table, aside));
     for (int i = 0; i < routes.partitions->nparts; i++) {
@@ -108,9 +109,9 @@ SNOWFLAKE_FUNCTION(snowflake_move_versions) {
     PartitionKey key = RelationGetPartitionKey(parent);
     if (key == nullptr || key->strategy != PARTITION_STRATEGY_RANGE || key->partnatts != 1 ||
         key->partattrs[0] == 0)
-        ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-                errmsg("\"%s\" is not range-partitioned on a column",
-                       RelationGetRelationName(parent)));
+        ereport(
+            ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+            errmsg("\"%s\" is not range-partitioned on a column", RelationGetRelationName(parent)));
     guarded(list_make1_oid(parent->rd_rel->relowner), [&] {
         for (const auto* aside : Each<Aside>{asides}) distribute(*aside, parent, old_tables);
     });

@@ -1,9 +1,9 @@
 // Makes a dump fail if its snapshot is from before a migration of one of its tables.
 //
 // pg_dump takes its snapshot before its locks. One that waited for ours would pair the old catalog
-// with the new rows, and lose the indexes that were made again. It runs no code of ours, but it does
-// print each table's policies. So we leave a policy that only older snapshots can see: made before
-// all transactions, and dropped by this one. Printing its constant fails.
+// with the new rows, and lose the indexes that were made again. It runs no code of ours, but it
+// does print each table's policies. So we leave a policy that only older snapshots can see: made
+// before all transactions, and dropped by this one. Printing its constant fails.
 #include "pg/migrate/owner.h"
 #include "pg/migrate/versions/page_edit.h"
 
@@ -38,9 +38,8 @@ HeapTuple form_policy(Relation policies, Oid table, Oid type) {
 
 // Freezing is not undone by a rollback, which would leave the policy in force. So it comes last.
 void leave_policies(const List* tables) {
-    const Oid type =
-        GetSysCacheOid2(TYPENAMENSP, Anum_pg_type_oid, CStringGetDatum("dump_guard"),
-                        ObjectIdGetDatum(get_namespace_oid("_snowflake", true)));
+    const Oid type = GetSysCacheOid2(TYPENAMENSP, Anum_pg_type_oid, CStringGetDatum("dump_guard"),
+                                     ObjectIdGetDatum(get_namespace_oid("_snowflake", true)));
     if (!OidIsValid(type)) return;
     PushActiveSnapshot(GetTransactionSnapshot());
     Relation policies = table_open(PolicyRelationId, RowExclusiveLock);

@@ -11,8 +11,8 @@ FullTransactionId with_epoch(TransactionId xid) {
 
 // No other transaction ever saw it.
 bool was_never_committed(TransactionId xmin, TransactionId xmax) {
-    return xmin == xmax || (TransactionIdIsCurrentTransactionId(xmax) &&
-                            TransactionIdIsCurrentTransactionId(xmin));
+    return xmin == xmax ||
+           (TransactionIdIsCurrentTransactionId(xmax) && TransactionIdIsCurrentTransactionId(xmin));
 }
 
 // A frozen row's raw xmin may be from before a wraparound.
@@ -127,7 +127,9 @@ int VersionReader::read_items(BlockNumber number, OffsetNumber first, OffsetNumb
         ItemId item = PageGetItemId(shared, offset);
         if (!ItemIdIsNormal(item)) continue;
         HeapTuple row = &versions[count].row;
-        *row = {ItemIdGetLength(item), {}, RelationGetRelid(table),
+        *row = {ItemIdGetLength(item),
+                {},
+                RelationGetRelid(table),
                 reinterpret_cast<HeapTupleHeader>(PageGetItem(shared, item))};
         ItemPointerSet(&row->t_self, number, offset);
         xmaxes[count] = InvalidTransactionId;

@@ -22,13 +22,14 @@ bool is_seen_as_running(TransactionId xid) {
 void require_unseen(TransactionId remover, const char* reason) {
     for (int waited_ms = 0; is_seen_as_running(remover); waited_ms += kPollMs) {
         if (waited_ms >= kWaitForReadersMs)
-            ereport(ERROR, errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
-                    errmsg("another transaction may still see a row that cannot be converted"),
-                    errdetail("The row has been updated or deleted. Converting it gave: %s.", reason),
-                    TransactionIdIsCurrentTransactionId(remover)
-                        ? errhint("Commit that change first, and migrate in another transaction.")
-                        : errhint("Let the transactions that began before that change end, and "
-                                  "run this again."));
+            ereport(
+                ERROR, errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
+                errmsg("another transaction may still see a row that cannot be converted"),
+                errdetail("The row has been updated or deleted. Converting it gave: %s.", reason),
+                TransactionIdIsCurrentTransactionId(remover)
+                    ? errhint("Commit that change first, and migrate in another transaction.")
+                    : errhint("Let the transactions that began before that change end, and "
+                              "run this again."));
         CHECK_FOR_INTERRUPTS();
         pg_usleep(kPollMs * 1000L);
     }
@@ -57,15 +58,14 @@ Aside* Aside::take(Relation table) {
     lock_toast_table(table, AccessExclusiveLock);
     const Oid id = RelationGetRelid(table);
     const Datum toast_options = options_of(table->rd_rel->reltoastrelid);
-    const Aside aside{
-        id,
-        heap_create_with_catalog(psprintf("snowflake_aside_%u", id), RelationGetNamespace(table),
-                                 table->rd_rel->reltablespace, InvalidOid, InvalidOid, InvalidOid,
-                                 table->rd_rel->relowner, table->rd_rel->relam,
-                                 CreateTemplateTupleDesc(0), NIL, RELKIND_RELATION,
-                                 table->rd_rel->relpersistence, false, false, ONCOMMIT_NOOP, 0,
-                                 false, true, true, id, nullptr),
-        CreateTupleDescCopyConstr(RelationGetDescr(table))};
+    const Aside aside{id,
+                      heap_create_with_catalog(
+                          psprintf("snowflake_aside_%u", id), RelationGetNamespace(table),
+                          table->rd_rel->reltablespace, InvalidOid, InvalidOid, InvalidOid,
+                          table->rd_rel->relowner, table->rd_rel->relam, CreateTemplateTupleDesc(0),
+                          NIL, RELKIND_RELATION, table->rd_rel->relpersistence, false, false,
+                          ONCOMMIT_NOOP, 0, false, true, true, id, nullptr),
+                      CreateTupleDescCopyConstr(RelationGetDescr(table))};
     CommandCounterIncrement();
     TransferPredicateLocksToHeapRelation(table);
     exchange_files(aside.holder, id);
@@ -86,9 +86,9 @@ void Aside::drop() const {
 Destination* Destination::open(Oid table, Oid source, TupleDesc columns) {
     Relation opened = table_open(table, AccessExclusiveLock);
     if (!is_heap(opened))
-        ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-                errmsg("\"%s\" does not use the access method heap",
-                       RelationGetRelationName(opened)));
+        ereport(
+            ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+            errmsg("\"%s\" does not use the access method heap", RelationGetRelationName(opened)));
     const Destination self{opened, Conversion::open(source, columns, opened)};
     return shallow_copy(&self);
 }
@@ -97,8 +97,8 @@ void Destination::close(bool check_indexes) {
     const Oid id = RelationGetRelid(table);
     conversion->close();
     table_close(table, NoLock);
-    reindex_table(id, REINDEX_REL_SUPPRESS_INDEX_USE |
-                          (check_indexes ? REINDEX_REL_CHECK_CONSTRAINTS : 0));
+    reindex_table(
+        id, REINDEX_REL_SUPPRESS_INDEX_USE | (check_indexes ? REINDEX_REL_CHECK_CONSTRAINTS : 0));
     CommandCounterIncrement();
 }
 

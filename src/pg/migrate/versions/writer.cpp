@@ -14,8 +14,7 @@ constexpr int kToastOptions = HEAP_INSERT_FROZEN | HEAP_INSERT_SKIP_FSM | HEAP_I
 
 // Gives a row an xmax, or with none leaves it as the server leaves an insertion that it takes back.
 // Returns a copy of it if it has TOAST values to go the same way.
-HeapTuple end_row(const PageEdit& edit, OffsetNumber offset, TransactionId xmax,
-                          bool was_updated) {
+HeapTuple end_row(const PageEdit& edit, OffsetNumber offset, TransactionId xmax, bool was_updated) {
     HeapTupleData row = edit.row_at(offset);
     if (row.t_data == nullptr || HeapTupleHeaderXminInvalid(row.t_data)) return nullptr;
     const bool has_live_values =
@@ -56,7 +55,8 @@ HeapTuple toast_row(Relation table, HeapTuple row) {
 
 void take_header(HeapTupleHeader header, const HeapTupleHeaderData* origin) {
     header->t_choice.t_heap = origin->t_choice.t_heap;
-    header->t_infomask = (header->t_infomask & ~HEAP_XACT_MASK) | (origin->t_infomask & HEAP_XACT_MASK);
+    header->t_infomask =
+        (header->t_infomask & ~HEAP_XACT_MASK) | (origin->t_infomask & HEAP_XACT_MASK);
     header->t_infomask2 =
         (header->t_infomask2 & ~HEAP2_XACT_MASK) | (origin->t_infomask2 & HEAP2_XACT_MASK);
 }
@@ -229,7 +229,8 @@ void VersionWriter::wipe_page(BlockNumber number, int first_offset) {
     List* toasted = NIL;
     const OffsetNumber last = PageGetMaxOffsetNumber(edit.page);
     for (int offset = first_offset; offset <= last; offset++) {
-        HeapTuple row = end_row(edit, static_cast<OffsetNumber>(offset), InvalidTransactionId, false);
+        HeapTuple row =
+            end_row(edit, static_cast<OffsetNumber>(offset), InvalidTransactionId, false);
         if (row != nullptr) toasted = lappend(toasted, row);
     }
     edit.finish();

@@ -17,11 +17,11 @@ struct VersionWriter {
     };
 
     Relation table;
-    Relation toast;        // or null
-    ItemPointerData end;   // of the last row written; rows go only after it
-    Size room;             // on that page, or on the next for the waiting rows
-    BlockNumber page;      // that the waiting rows go to
-    int page_rows;         // with them
+    Relation toast;       // or null
+    ItemPointerData end;  // of the last row written; rows go only after it
+    Size room;            // on that page, or on the next for the waiting rows
+    BlockNumber page;     // that the waiting rows go to
+    int page_rows;        // with them
     EState* state;
     ResultRelInfo* indexes;  // null unless they are kept up
     TupleTableSlot* slot;

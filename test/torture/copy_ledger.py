@@ -127,6 +127,10 @@ def load(conn, kind, rows):
 class Writers:
     """Writes within a `with` block, reconnecting through connect(). Each has its own labels."""
 
+    # A lost server, a standby, or a deadlock of TRUNCATE with another writer.
+    TOLERATED = (None, "57P01", "57P02", "57P03", "25006", "40P01")
+    PAUSE_S = 0.004
+
     def __init__(self, connect, kind, rows, seed):
         self.connect, self.kind, self.rows = connect, kind, rows
         self.commits, self.errors, self.is_stopping = 0, [], False
@@ -142,7 +146,7 @@ class Writers:
         self.is_stopping = True
         for thread in self.threads:
             thread.join()
-        assert failure or self.errors == []
+        assert failure or self.errors == [], self.errors
 
     def let_write(self, commits=30):
         goal = self.commits + commits
@@ -164,9 +168,8 @@ class Writers:
                     while not self.is_stopping:
                         conn.execute(self.statement(number, dice), prepare=False)
                         self.commits += 1
-                        time.sleep(0.004)
+                        time.sleep(self.PAUSE_S)
             except psycopg.Error as error:
-                # A lost server, a standby, or a deadlock of TRUNCATE with another writer.
-                if error.sqlstate not in (None, "57P01", "57P02", "57P03", "25006", "40P01"):
+                if error.sqlstate not in self.TOLERATED:
                     self.errors.append(error)
                 time.sleep(0.05)

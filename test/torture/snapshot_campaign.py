@@ -14,18 +14,23 @@ from .copy_campaign import add_gate, stopped_at
 from .copy_ledger import assert_sound, leftovers
 from .snapshot_dumps import SCOPES, Dump
 from .snapshot_ledger import ROWS, LedgerWriters, load
-from .snapshot_readers import Place, Readers, Tally
+from .snapshot_readers import LOST, Place, Readers, Tally
 from .snapshot_reads import FUNCTIONS, KINDS, read_all
 from .snapshot_steps import ROUNDS, STORAGE, run_statements
 
-# kill is one of KILLS. With no reader on the primary, only feedback keeps old row versions there.
-Conditions = namedtuple("Conditions", "kill has_feedback reads_primary")
+# fault:         one of FAULTS.
+# reads_primary: if not, only the standby's feedback keeps old row versions on the primary.
+# has_oldest:    one reader on each server takes its snapshot first of all, and reads last.
+# vacuums:       eagerly, during the step and straight after it, and all that can be is frozen.
+Conditions = namedtuple("Conditions", "fault has_feedback reads_primary has_oldest vacuums",
+                        defaults=[None, True, True, False, False])
 
-KILLS = [None, "primary in the swap", "primary after the swap", "primary at any time",
-         "standby in the swap"]
+FAULTS = [None, "primary killed in the swap", "primary killed after the swap",
+          "primary killed at any time", "standby killed in the swap", "cancelled again and again"]
 SETTINGS = {"wal_keep_size": "1GB", "jit": "off", "log_min_error_statement": "panic",
             "max_standby_streaming_delay": "300ms", "wal_retrieve_retry_interval": "100ms",
-            "wal_receiver_status_interval": "1s"}
+            "wal_receiver_status_interval": "1s", "autovacuum_naptime": "1s",
+            "autovacuum_vacuum_threshold": 0, "autovacuum_vacuum_scale_factor": 0.02}
 
 
 class Campaign:
@@ -48,6 +53,9 @@ class Campaign:
         with self.as_owner() as conn:
             conn.execute(statement)
 
+    def storage(self):
+        return self.primary.server.value(STORAGE, dbname=self.database)
+
     def catch_up(self):
         self.primary.server.value("SELECT pg_logical_emit_message(true, 'flush', '')")
         self.standby.server.catch_up(self.primary.server)
@@ -63,47 +71,76 @@ class Campaign:
             self.primary.crash()
         return running
 
-    def hold_in_swap(self, step, readers, kill):
+    def cancel_repeatedly(self, step, storage):
+        """Each try may take longer than the last, until one gets past the swap."""
+        timeout_ms = 20
+        while self.storage() == storage:
+            timeout_ms += self.dice.randrange(timeout_ms // 2)
+            with self.as_owner() as conn, contextlib.suppress(psycopg.errors.QueryCanceled):
+                conn.execute(f"SET statement_timeout = {timeout_ms}")
+                conn.execute(step.statement)
+
+    def hold_in_swap(self, step, readers, fault):
         """Lets the step commit once every reader, and a dump, has a snapshot from before that."""
         with stopped_at(self.as_owner, "conclude", step.statement) as running:
             self.catch_up()
-            if kill == "standby in the swap":
+            if fault == "standby killed in the swap":
                 self.standby.crash()
             for group in readers:
                 wait_until(self.start_dump(group.place).is_queued_or_over, "a dump")
                 wait_until(group.have_snapshots, f"the readers of the {group.place.name}")
-            if kill == "primary in the swap":
+            if fault == "primary killed in the swap":
                 self.primary.crash()
-        if kill == "primary after the swap":
+        if fault == "primary killed after the swap":
             self.primary.crash()
         return running
 
-    def swap(self, step, readers, kill):
-        storage = self.primary.server.value(STORAGE, dbname=self.database)
+    def swap(self, step, readers, fault):
+        storage = self.storage()
         self.start_dump(self.dice.choice(readers).place)
-        running = (self.kill_at_any_time(step) if kill == "primary at any time"
-                   else self.hold_in_swap(step, readers, kill))
-        if not (kill and isinstance(running.exception(), psycopg.OperationalError)
-                and running.exception().sqlstate is None):
-            running.result()
-        elif self.primary.server.value(STORAGE, dbname=self.database) == storage:
+        if fault == "cancelled again and again":
+            self.cancel_repeatedly(step, storage)
+        else:
+            outages = self.primary.outages
+            running = (self.kill_at_any_time(step) if fault == "primary killed at any time"
+                       else self.hold_in_swap(step, readers, fault))
+            error = running.exception()
+            if error and not (self.primary.was_down_since(outages) and error.sqlstate in LOST):
+                raise error
+        if self.storage() == storage:
             self.hold_in_swap(step, readers, None).result()
         elif step.is_online:
-            self.execute(step.statement)
+            self.execute(step.statement)  # for what follows the swap
+
+    def start_readers(self, stack, step, conditions):
+        """An online method would wait for ever for the primary's oldest reader."""
+        places = [self.primary, self.standby] if conditions.reads_primary else [self.standby]
+        return [stack.enter_context(Readers(
+            place, self.database, self.tally, self.dice.random(), self.pauses_s,
+            conditions.has_oldest and not (step.is_online and place is self.primary)))
+            for place in places]
+
+    def configure(self, conditions):
+        self.standby.server.reload({"hot_standby_feedback": conditions.has_feedback})
+        self.primary.server.reload({"autovacuum": conditions.vacuums,
+                                    "vacuum_freeze_min_age": 0 if conditions.vacuums else 10 ** 7})
+        self.catch_up()
+        wait_until(lambda: conditions.has_feedback == self.primary.server.value(
+            "SELECT count(backend_xmin) > 0 FROM pg_stat_replication"), "the standby's feedback")
 
     def run_step(self, step, conditions):
-        self.tally.step, seed = step.name, self.dice.random()
-        self.standby.server.reload({"hot_standby_feedback": conditions.has_feedback})
-        self.catch_up()
-        places = [self.primary, self.standby] if conditions.reads_primary else [self.standby]
+        self.tally.step = step.name
+        self.configure(conditions)
         with contextlib.ExitStack() as stack:
-            writers = stack.enter_context(LedgerWriters(self.as_owner, None, ROWS, seed))
-            readers = [stack.enter_context(
-                Readers(place, self.database, self.tally, seed, self.pauses_s)) for place in places]
+            writers = stack.enter_context(
+                LedgerWriters(self.as_owner, None, ROWS, self.dice.random()))
+            readers = self.start_readers(stack, step, conditions)
             writers.let_write()
             with self.as_owner() as conn:
                 run_statements(conn, step.prelude)
-            self.swap(step, readers, conditions.kill)
+            self.swap(step, readers, conditions.fault)
+            if conditions.vacuums:
+                self.execute("VACUUM parent, child")
             writers.let_write(10)
             self.catch_up()
         for error in writers.errors:
@@ -134,12 +171,19 @@ class Campaign:
         for step, chosen in zip(steps, conditions):
             self.run_step(step, chosen)
             yield step, chosen
+        if not Dump(self.primary, self.database, "pg_dump").check(self.primary.server, self.tally):
+            self.tally.violate("primary", "pg_dump", "it fails though it began after the swap")
         self.primary.server.drop_database(self.database)
 
 
 def random_conditions(dice):
     while True:
-        yield Conditions(dice.choice([None, *KILLS]), dice.random() < 0.5, dice.random() < 0.7)
+        yield Conditions(dice.choice(FAULTS), *(dice.random() < p for p in (0.5, 0.6, 0.4, 0.4)))
+
+
+def describe(conditions):
+    flags = [name for name, value in conditions._asdict().items() if value is True]
+    return ", ".join([conditions.fault or "no fault", *flags])
 
 
 def summary(tally):
@@ -161,8 +205,8 @@ def run(seed, rounds, say, conditions=None, pauses_s=(0, 0.1, 0.3, 1, 3)):
         tally, spanned = campaign.tally, 0
         for name in rounds:
             for step, chosen in campaign.run_round(name, conditions):
-                say(f"{step.name}, {chosen}: {tally.total('spanned') - spanned} reads spanned the "
-                    f"swap; {len(tally.violations)} violations so far")
+                say(f"{step.name} ({describe(chosen)}): {tally.total('spanned') - spanned} reads "
+                    f"spanned the swap; {len(tally.violations)} violations so far")
                 spanned = tally.total("spanned")
     say(summary(tally))
     if not spanned:

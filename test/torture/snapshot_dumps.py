@@ -45,9 +45,10 @@ class Dump:
         server.drop_database(database)
 
     def check(self, server, tally):
-        """Waits for the dump, and restores it on this server."""
+        """Waits for the dump, and restores it on this server. Returns whether it had exited 0."""
         has_failed = self.process.wait() != 0
         tally.count("dump failed" if has_failed else "dump restored", self.place.name, self.scope)
         if not has_failed and (faults := list(self.faults(server))):
             tally.violate(self.place.name, self.scope, faults[0])
         self.file.unlink(missing_ok=True)
+        return not has_failed

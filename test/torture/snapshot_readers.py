@@ -55,12 +55,17 @@ class Place:
 class Readers:
     """Read within a `with` block. At its end, each that has a snapshot still reads under it."""
 
-    def __init__(self, place, database, tally, seed, pauses_s):
-        self.place, self.database, self.tally, self.pauses_s = place, database, tally, pauses_s
+    def __init__(self, place, database, tally, seed, pauses_s, has_oldest):
+        self.place, self.database, self.tally = place, database, tally
         self.is_stopping = threading.Event()
+        kinds = [(kind, pauses_s) for kind in KINDS
+                 if (kind, place.name) != ("SERIALIZABLE", "standby")]
+        self.kind_count = len(kinds)
+        if has_oldest:
+            kinds.append(("REPEATABLE READ", [None]))
         self.threads = [
-            threading.Thread(target=self.run, args=(kind, random.Random(f"{seed}.{kind}")))
-            for kind in KINDS if (kind, place.name) != ("SERIALIZABLE", "standby")]
+            threading.Thread(target=self.run, args=(kind, pauses, random.Random(f"{seed}.{n}")))
+            for n, (kind, pauses) in enumerate(kinds)]
 
     def __enter__(self):
         for thread in self.threads:
@@ -73,13 +78,14 @@ class Readers:
             thread.join()
 
     def have_snapshots(self):
+        """The oldest reader is not counted: it does not notice that recovery has ended it."""
         return self.place.server.value(
             "SELECT count(backend_xmin) FROM pg_stat_activity WHERE application_name = 'reader'"
-        ) >= len(self.threads)
+        ) >= self.kind_count
 
-    def read(self, conn, kind, dice):
+    def read(self, conn, kind, pauses_s, dice):
         def pause():
-            self.is_stopping.wait(dice.choice(self.pauses_s))
+            self.is_stopping.wait(dice.choice(pauses_s))
 
         for answer in KINDS[kind](conn, dice.sample(list(SHAPES), len(SHAPES)), pause):
             self.tally.count("read", self.place.name, kind)
@@ -96,16 +102,17 @@ class Readers:
         else:
             self.tally.violate(self.place.name, kind, f"error {error.sqlstate}: {error}")
 
-    def run(self, kind, dice):
+    def run(self, kind, pauses_s, dice):
+        name = "oldest reader" if None in pauses_s else "reader"
         while not self.is_stopping.wait(0.05):
             outages, pid = self.place.outages, None
             try:
                 with contextlib.closing(self.place.server.connect(
-                        self.database, application_name="reader", prepare_threshold=None,
+                        self.database, application_name=name, prepare_threshold=None,
                         cursor_factory=psycopg.ClientCursor)) as conn:
                     pid = conn.info.backend_pid
                     while not self.is_stopping.wait(dice.uniform(0, 0.1)):
-                        self.read(conn, kind, dice)
+                        self.read(conn, kind, pauses_s, dice)
             except psycopg.Error as error:
                 self.judge(kind, error, outages, pid)
             except Exception as error:  # or the reader would end in silence

@@ -8,13 +8,14 @@ from torture.snapshot_campaign import Conditions
 from torture.snapshot_ledger import load
 from torture.snapshot_steps import ROUNDS
 
-CALM = Conditions(kill=None, has_feedback=True, reads_primary=True)
 SHORT = {
-    "one-call widening": [CALM, Conditions("primary after the swap", True, True)],
-    "copy renumbering UUIDs": [CALM, CALM],
-    "shadow renumbering": [Conditions("primary in the swap", True, True),
-                           Conditions(None, False, False)],
-    "move_rows": [CALM, Conditions("standby in the swap", False, True)]}
+    "one-call widening": [Conditions(has_oldest=True, vacuums=True),
+                          Conditions("primary killed after the swap")],
+    "copy renumbering UUIDs": [Conditions(has_oldest=True), Conditions()],
+    "shadow renumbering": [Conditions("primary killed in the swap"),
+                           Conditions(has_feedback=False, reads_primary=False)],
+    "move_rows": [Conditions(vacuums=True),
+                  Conditions("standby killed in the swap", has_feedback=False)]}
 
 
 def test_a_short_campaign():

@@ -149,9 +149,9 @@ def test_it_says_when_writers_outrun_it(server, owner):
     with superuser(server, owner) as admin:  # each round takes long, and brings more to do
         admin.execute("""
             ALTER FUNCTION _snowflake.copy_read RENAME TO plain_read;
-            CREATE FUNCTION _snowflake.copy_read(_snowflake.copy_plan, _snowflake.copy_source[],
-                                                 bigint, recount boolean DEFAULT false)
-            RETURNS bigint
+            CREATE FUNCTION _snowflake.copy_read(_snowflake.copy_plan, _snowflake.copy_run,
+                                                 _snowflake.copy_source[], bigint)
+            RETURNS _snowflake.copy_run
             LANGUAGE sql AS 'UPDATE public.c SET n = n; SELECT pg_sleep(0.06);
                              SELECT _snowflake.plain_read($1, $2, $3, $4)'""")
     with fails("55000", "outrun the migration", "500 changes"):

@@ -27,6 +27,22 @@ SNOWFLAKE_FUNCTION(snowflake_copy_create_map) {
     PG_RETURN_OID(map);
 }
 
+// Adds a unique index on the map's new IDs, which is built in the same way.
+SNOWFLAKE_FUNCTION(snowflake_copy_index_new_ids) {
+    PreventCommandIfReadOnly("indexing a map");
+    Relation map = open_work_table(purpose_of(PG_GETARG_INT16(1)), PG_GETARG_OID(0), ShareLock);
+    const Oid id = RelationGetRelid(map);
+    table_close(map, NoLock);
+    IndexElem* column = makeNode(IndexElem);
+    column->name = get_attname(id, 2, false);
+    IndexStmt* definition = makeNode(IndexStmt);
+    definition->accessMethod = pstrdup("btree");
+    definition->indexParams = list_make1(column);
+    definition->unique = true;
+    add_unbuilt_index(id, definition);
+    PG_RETURN_VOID();
+}
+
 // Adds the rows of a query, with the fourth argument as its $1, which runs under the calling
 // statement's snapshot. It reads the table of the fifth, or the key's if that is 0 or absent, as in
 // a catalog of 0.2.0. Returns the first page that got a row, or NULL if none did.

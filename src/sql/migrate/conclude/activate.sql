@@ -72,13 +72,14 @@ END
 $$;
 
 -- The caller holds the locks, and the keys have their records. Each record gets an ID above every
--- present key, and below every later one that this server generates.
-CREATE FUNCTION _snowflake.activate(job _snowflake.job) RETURNS void
+-- present key, and below every later one that this server generates. highest_keys has, by key number, a value
+-- that no present key exceeds, where the caller knows one; the other keys are read.
+CREATE FUNCTION _snowflake.activate(job _snowflake.job, highest_keys jsonb) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     k _snowflake.key;
     first_id bigint;
-    span record;
+    highest bigint;
     findings _snowflake.finding[];
     records jsonb[] := '{}'::jsonb[];
     shared regclass[];
@@ -87,14 +88,18 @@ BEGIN
     job.keys := ARRAY(SELECT x FROM unnest(job.keys) x WHERE NOT x.generates);
     PERFORM _snowflake.refuse(job, ARRAY(SELECT f FROM _snowflake.activation_blockers(job) f));
     FOREACH k IN ARRAY job.keys LOOP
+        IF k.has_map THEN  -- its triggers give IDs in the present tick
+            PERFORM _snowflake.end_tick(k.layout);
+        END IF;
         first_id := _snowflake.nextval(k.layout);
-        SELECT * INTO span FROM _snowflake.key_span(k.tbl, k.col);
-        findings := ARRAY(SELECT f FROM _snowflake.kept_key_findings(k, span.lowest, span.highest, first_id, true) f);
+        highest := CASE WHEN highest_keys ? k.number::text THEN (highest_keys->>k.number::text)::bigint
+                        ELSE (_snowflake.key_span(k.tbl, k.col)).highest END;
+        findings := ARRAY(SELECT f FROM _snowflake.kept_key_findings(k, NULL, highest, first_id, true) f);
         IF cardinality(findings) > 0 THEN
             PERFORM _snowflake.refuse(job, findings);
         END IF;
         records := records || (_snowflake.record_of(k.tbl, k.col) || jsonb_build_object(
-            'phase', 'done', 'first_id', first_id, 'highest_key', span.highest,
+            'phase', 'done', 'first_id', first_id, 'highest_key', highest,
             'old_default', _snowflake.default_record(k.tbl, k.col)));
     END LOOP;
     -- A sequence that only these keys shared is left with no user.
@@ -111,7 +116,7 @@ END
 $$;
 
 -- Every method calls this in the transaction that changed the columns. `m` is from before the change.
-CREATE FUNCTION _snowflake.conclude(m _snowflake.migration) RETURNS void
+CREATE FUNCTION _snowflake.conclude(m _snowflake.migration, highest_keys jsonb DEFAULT NULL) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     waiting _snowflake.key[] := ARRAY(SELECT k FROM unnest((m.job).keys) k WHERE NOT k.generates);
@@ -121,7 +126,7 @@ BEGIN
     PERFORM _snowflake.recompile_functions(m);
     PERFORM _snowflake.outdate_dumps(m);
     IF (m.job).activate THEN
-        PERFORM _snowflake.activate(m.job);
+        PERFORM _snowflake.activate(m.job, highest_keys);
     ELSIF cardinality(waiting) = 1 THEN
         RAISE NOTICE '% is widened', _snowflake.column_name((waiting[1]).tbl, (waiting[1]).col)
             USING HINT = format('When applications are ready for 64-bit IDs: %s;',

@@ -26,6 +26,7 @@ BEGIN
     run.least_changes := NULL;
     IF stage IN ('review', 'fill') THEN
         run.rows_before := 0;
+        run.highest_keys := NULL;
         run.awaited := NULL;
     END IF;
     RETURN run;

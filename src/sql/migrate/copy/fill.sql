@@ -14,74 +14,72 @@ LANGUAGE sql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
     SELECT ARRAY(SELECT s FROM unnest(plan.sources) s WHERE NOT s.is_view)
 $$;
 
--- Gives the map the entries that it lacks for a column's logged rows, or with is_whole for all. It is STABLE so that
--- it uses the caller's snapshot.
-CREATE FUNCTION _snowflake.copy_extend_map(s _snowflake.key_source, is_whole boolean) RETURNS void
-LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-    earlier_id bigint := _snowflake.nextval(s.layout);
-    first_page bigint;
+-- The other tables whose new keys some tables may refer to.
+CREATE FUNCTION _snowflake.parent_tables(key_sources _snowflake.key_source[], rels regclass[]) RETURNS regclass[]
+LANGUAGE plpgsql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    SELECT _snowflake.copy_add_ids(
-               s.key_table, s.key_attnum, CASE WHEN is_whole OR c.is_stale THEN s.whole_query ELSE s.logged_query END,
-               coalesce(c.log_start, '(0,0)'), s.rel)
-    INTO first_page FROM _snowflake.copy_status(s.rel) c;
-    IF first_page IS NOT NULL AND s.layout IS NOT NULL THEN
-        PERFORM _snowflake.save_orphans(s.key_table, s.key_column, s.map, format(
-            'm.ctid >= ''(%s,0)'' AND %s', first_page, _snowflake.changed_since_sql(earlier_id)));
-    END IF;
+    RETURN ARRAY(
+        SELECT unnest(k.rels) FROM unnest(key_sources) k
+        WHERE k.is_key AND k.key_number IN (
+            SELECT child.key_number FROM unnest(key_sources) child, unnest(child.rels) rel
+            WHERE NOT child.is_key AND rel IN (SELECT unnest(parent_tables.rels)))
+        EXCEPT SELECT unnest(parent_tables.rels));
 END
 $$;
 
--- The same for all of a key's columns, under one snapshot. A new map lacks only those keys that are in the log.
-CREATE FUNCTION _snowflake.copy_complete_map(sources _snowflake.key_source[], is_new boolean) RETURNS void
-LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-    s _snowflake.key_source;
-BEGIN
-    FOREACH s IN ARRAY sources LOOP
-        PERFORM _snowflake.copy_extend_map(s, NOT (s.is_key AND is_new));
-    END LOOP;
-END
-$$;
-
--- One round on some sources, which also copies up to `pages` more of each. Returns the number of
--- changes applied. It is STABLE so that all of it uses one snapshot: then a row's parent is always in
--- the map, and the copies agree with each other.
-CREATE FUNCTION _snowflake.copy_sync(plan _snowflake.copy_plan, sources _snowflake.copy_source[], pages bigint,
-    recount boolean)
-RETURNS bigint LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp
+-- One round on some sources, which also copies up to `pages` more of each. It only looks at those that have no work,
+-- unless this is the recount. It is STABLE so that all of it uses one snapshot: then a row's parent is always in the
+-- map, and the copies agree with each other.
+CREATE FUNCTION _snowflake.copy_sync(plan _snowflake.copy_plan, run _snowflake.copy_run,
+    sources _snowflake.copy_source[], pages bigint)
+RETURNS _snowflake.copy_run LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp
 SET enable_seqscan = off SET enable_hashjoin = off SET enable_mergejoin = off SET enable_nestloop = on
 SET enable_tidscan = on SET row_security = off SET standard_conforming_strings = on SET array_nulls = on
 SET transform_null_equals = off SET xmloption = content AS $$
 DECLARE
     path text := _snowflake.user_path((plan.m).job);
+    recount boolean := run.stage = 'recount';
     rels regclass[] := ARRAY(SELECT s.rel FROM unnest(sources) s);
+    busy _snowflake.busy_table[] := _snowflake.busy_tables(rels);
+    busy_rels regclass[] := ARRAY(SELECT b.rel FROM unnest(busy) b);
+    parents _snowflake.busy_table[] := _snowflake.busy_tables(_snowflake.parent_tables(plan.key_sources, rels));
     keys _snowflake.key_source;
+    written _snowflake.busy_table[];
     source _snowflake.copy_source;
-    changes bigint := 0;
 BEGIN
     FOREACH keys IN ARRAY plan.key_sources LOOP
-        IF keys.is_key OR keys.rel = ANY (rels) THEN
-            PERFORM _snowflake.copy_extend_map(keys, false);
+        written := _snowflake.written_tables(keys, CASE WHEN keys.is_key THEN busy || parents ELSE busy END);
+        PERFORM _snowflake.copy_extend_map(keys, written);
+        IF recount THEN
+            run.highest_keys := _snowflake.with_highest_key(coalesce(run.highest_keys, '{}'), keys,
+                                                            _snowflake.whole_tables(keys));
+        ELSIF run.highest_keys IS NOT NULL THEN
+            run.highest_keys := _snowflake.with_highest_key(run.highest_keys, keys, written);
         END IF;
     END LOOP;
+    run.last_tables := busy;
+    run.last_changes := 0;
     FOREACH source IN ARRAY sources LOOP
-        changes := changes + _snowflake.copy_round(source.rel, source.query, pages, recount, path);
+        IF recount OR source.rel = ANY (busy_rels) THEN
+            run.last_changes := run.last_changes
+                                + _snowflake.copy_round(source.rel, source.query, pages, recount, path);
+        END IF;
     END LOOP;
-    RETURN changes;
+    RETURN run;
 END
 $$;
 
 -- Locks come before the snapshot, which a TRUNCATE in between would otherwise leave behind.
-CREATE FUNCTION _snowflake.copy_read(plan _snowflake.copy_plan, sources _snowflake.copy_source[], pages bigint,
-    recount boolean DEFAULT false)
-RETURNS bigint LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+CREATE FUNCTION _snowflake.copy_read(plan _snowflake.copy_plan, run _snowflake.copy_run,
+    sources _snowflake.copy_source[], pages bigint)
+RETURNS _snowflake.copy_run LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    tables regclass[] := ARRAY(SELECT s.rel FROM unnest(sources) s WHERE NOT s.is_view);
 BEGIN
     PERFORM _snowflake.lock(_snowflake.one_try((plan.m).job),
-                            ARRAY(SELECT s.rel FROM unnest(sources) s WHERE NOT s.is_view
-                                  UNION SELECT k.rel FROM unnest(plan.key_sources) k WHERE k.is_key), 'ACCESS SHARE');
-    RETURN _snowflake.copy_sync(plan, sources, pages, recount);
+                            tables || _snowflake.parent_tables(plan.key_sources, tables)
+                            || ARRAY(SELECT k.key_table FROM unnest(plan.key_sources) k), 'ACCESS SHARE');
+    RETURN _snowflake.copy_sync(plan, run, sources, pages);
 END
 $$;
 
@@ -118,8 +116,22 @@ LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
                                      _snowflake.owner_of(index))
 $$;
 
--- Fills one map, with one sort. All of its IDs lie in ticks before the present, and so below any that
--- the generator gives to later keys. A map from an earlier call only gets the entries that it lacks.
+CREATE FUNCTION _snowflake.copy_index_new_ids(tbl regclass, attnum smallint) RETURNS void
+    AS 'MODULE_PATHNAME_migrate', 'snowflake_copy_index_new_ids' LANGUAGE c STRICT;
+
+-- Builds what a map lacks of its two unique indexes. One that release 0.2.0 has filled has none on new_id.
+CREATE FUNCTION _snowflake.index_map(job _snowflake.job, k _snowflake.key, col smallint) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF NOT EXISTS (SELECT FROM pg_index i WHERE i.indrelid = k.map::regclass AND i.indkey[0] = 2) THEN
+        PERFORM _snowflake.stop_vacuum(ARRAY[k.map::regclass]);
+        PERFORM _snowflake.copy_index_new_ids(k.tbl, col);
+    END IF;
+    PERFORM _snowflake.build_index(job, k.tbl, index) FROM unnest(_snowflake.unbuilt_indexes(k.map)) index;
+END
+$$;
+
+-- Fills one map, with one sort. A map from an earlier call only gets the entries that it lacks.
 CREATE FUNCTION _snowflake.copy_fill_map(plan _snowflake.copy_plan, run _snowflake.copy_run)
 RETURNS _snowflake.copy_run LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET row_security = off
 SET standard_conforming_strings = on AS $$
@@ -127,24 +139,26 @@ DECLARE
     k _snowflake.key := (SELECT x FROM _snowflake.mapped_keys(plan.m) x OFFSET run.place - 1 LIMIT 1);
     col smallint := (SELECT a.attnum FROM pg_attribute a WHERE (a.attrelid, a.attname) = (k.tbl, k.col));
     sources _snowflake.key_source[] := ARRAY(SELECT s FROM unnest(plan.key_sources) s WHERE s.map = k.map);
-    present timestamptz := clock_timestamp();
 BEGIN
     IF k.number IS NULL THEN
         RETURN _snowflake.copy_enter(run, 'fill');
     END IF;
     PERFORM _snowflake.lock(_snowflake.one_try((plan.m).job),
-                            ARRAY(SELECT _snowflake.table_tree(k.tbl) UNION SELECT s.rel FROM unnest(sources) s),
-                            'ACCESS SHARE');
+                            ARRAY(SELECT _snowflake.table_tree(k.tbl)
+                                  UNION SELECT unnest(s.rels) FROM unnest(sources) s), 'ACCESS SHARE');
     IF NOT k.has_map AND run.is_map_new IS NOT TRUE AND NOT _snowflake.has_rows('SELECT FROM ' || k.map) THEN
         PERFORM _snowflake.drop_pending_orphans(k.map, _snowflake.owner_of(k.tbl));
         RAISE NOTICE 'giving each row of % its new ID', k.tbl;
         PERFORM _snowflake.copy_add_ids(k.tbl, col, format(
             'SELECT * FROM (%s OFFSET 0) ids WHERE new_id >= 0 OR _snowflake.refuse_row(%L)',
-            _snowflake.map_query(k, present, present),
+            _snowflake.map_query(k, clock_timestamp(), NULL),
             format('%s has more rows than fit between the layout''s epoch and now', k.tbl)));
-        PERFORM _snowflake.build_index((plan.m).job, k.tbl, index) FROM unnest(_snowflake.unbuilt_indexes(k.map)) index;
+        PERFORM _snowflake.end_tick(k.layout);
+        PERFORM _snowflake.index_map((plan.m).job, k, col);
         run.is_map_new := true;
         RETURN run;  -- only committed rows may be cached
+    ELSIF NOT k.has_map THEN
+        PERFORM _snowflake.index_map((plan.m).job, k, col);
     END IF;
     PERFORM _snowflake.keep_map(k.map::regclass, has_changed => k.has_map);  -- the shadow method's review may change it
     PERFORM _snowflake.copy_complete_map(sources, run.is_map_new IS TRUE);
@@ -162,6 +176,30 @@ LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
                                2 ^ 28 / greatest(pg_table_size(rel), 1)))::bigint
 $$;
 
+-- The source in hand, and as many of the next tables as fit into its batch whole. A round on a child reads the logs of
+-- all its parent's partitions, which small tables can so share. Each takes five entries of the lock table.
+CREATE FUNCTION _snowflake.next_batch(
+    all_sources _snowflake.copy_source[], run _snowflake.copy_run, OUT sources _snowflake.copy_source[],
+    OUT pages bigint)
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    source _snowflake.copy_source := all_sources[run.place];
+    rows bigint := run.source_rows[run.place];
+    bytes bigint := pg_table_size(source.rel);
+BEGIN
+    sources := ARRAY[source];
+    pages := _snowflake.batch_pages(source.rel, rows, (run.pace).batch_rows);
+    FOREACH source IN ARRAY all_sources[run.place + 1:run.place + 63] LOOP
+        rows := rows + run.source_rows[run.place + cardinality(sources)];
+        EXIT WHEN source.is_view OR rows > (run.pace).batch_rows;
+        bytes := bytes + pg_table_size(source.rel);
+        EXIT WHEN bytes > 2 ^ 28;
+        sources := sources || source;
+        pages := greatest(pages, bytes / current_setting('block_size')::int);
+    END LOOP;
+END
+$$;
+
 -- One batch of one source. A materialized view comes last, and is not refreshed from here on.
 CREATE FUNCTION _snowflake.copy_fill(plan _snowflake.copy_plan, run _snowflake.copy_run)
 RETURNS _snowflake.copy_run LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
@@ -170,14 +208,17 @@ DECLARE
     total bigint := (SELECT coalesce(sum(n), 0) FROM unnest(run.source_rows) n);
     reported_at timestamptz := (run.pace).reported_at;
     before record;
+    batch record;
     after record;
 BEGIN
     IF source.is_view AND (_snowflake.copy_status(source.rel)).design IS NULL THEN
         PERFORM _snowflake.copy_watch(source.rel, source.design);
     END IF;
     SELECT * INTO before FROM _snowflake.copy_status(source.rel);
-    PERFORM _snowflake.copy_read(plan, ARRAY[source],
-                                 _snowflake.batch_pages(source.rel, run.source_rows[run.place], (run.pace).batch_rows));
+    IF before.pages_left IS DISTINCT FROM 0 THEN
+        batch := _snowflake.next_batch(plan.sources, run);
+        run := _snowflake.copy_read(plan, run, batch.sources, batch.pages);
+    END IF;
     SELECT * INTO after FROM _snowflake.copy_status(source.rel);
     total := greatest(total, run.rows_before + after.rows + 1);
     run.pace := _snowflake.report_progress(run.pace, run.rows_before + before.rows,
@@ -217,30 +258,41 @@ $$;
 
 -- A copy that is made again must go back through the wait for older snapshots, which would find it
 -- empty. After three such returns a small one is let pass, or frequent TRUNCATEs would never let it end.
+CREATE FUNCTION _snowflake.may_refill(run _snowflake.copy_run) RETURNS boolean
+LANGUAGE sql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT coalesce(run.refills, 0) < 3
+$$;
+
 CREATE FUNCTION _snowflake.must_refill(plan _snowflake.copy_plan, run _snowflake.copy_run) RETURNS boolean
 LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
-    SELECT coalesce(run.refills, 0) < 3
+    SELECT _snowflake.may_refill(run)
        AND EXISTS (SELECT FROM unnest(plan.sources) s WHERE (_snowflake.copy_status(s.rel)).is_stale)
 $$;
 
--- Applies the logs, until a round is short enough to run under the swap's locks.
+-- Applies the logs, until a round is short enough to run under the swap's locks. Where writes are spread over many
+-- tables no round is short, but a hundred changes take less time than the swap spends on each table anyway.
 CREATE FUNCTION _snowflake.copy_catch_up(plan _snowflake.copy_plan, run _snowflake.copy_run)
 RETURNS _snowflake.copy_run LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     began_at timestamptz := clock_timestamp();
     short interval := coalesce(nullif(current_setting('lock_timeout')::interval, '0'), '100 ms') / 2;
+    tables _snowflake.copy_source[] := _snowflake.copied_tables(plan);
+    views regclass[] := ARRAY(SELECT s.rel FROM unnest(plan.sources) s WHERE s.is_view);
+    busy _snowflake.busy_table[];
 BEGIN
-    IF _snowflake.must_refill(plan, run) THEN
+    run := _snowflake.copy_read(plan, run, tables, 16);
+    busy := run.last_tables || _snowflake.busy_tables(views);
+    IF _snowflake.may_refill(run) AND EXISTS (SELECT FROM unnest(busy) b WHERE b.is_stale) THEN
         run.refills := coalesce(run.refills, 0) + 1;
         RETURN _snowflake.copy_enter(run, 'fill');
-    END IF;
-    run.last_changes := _snowflake.copy_read(plan, _snowflake.copied_tables(plan), 16,
-                                             recount => run.stage = 'recount');
-    IF EXISTS (SELECT FROM unnest(plan.sources) s WHERE (_snowflake.copy_status(s.rel)).pages_left > 0) THEN
+    ELSIF EXISTS (SELECT FROM unnest(busy) b WHERE (_snowflake.copy_status(b.rel)).pages_left > 0) THEN
         RETURN _snowflake.copy_enter(run, 'fill');  -- a table was truncated or rewritten
     ELSIF run.stage = 'recount' THEN
         RETURN _snowflake.copy_enter(run, 'catch up');
-    ELSIF run.last_changes <= 100 OR run.last_changes >= run.least_changes AND clock_timestamp() - began_at < short THEN
+    ELSIF run.last_changes <= 100
+          OR run.last_changes >= run.least_changes
+             AND (clock_timestamp() - began_at < short OR run.last_changes <= 100 * cardinality(tables))
+    THEN
         RETURN _snowflake.copy_enter(run, CASE WHEN _snowflake.has_waited(run) THEN 'swap' ELSE 'wait' END);
     END IF;
     run.slow_rounds := CASE WHEN run.last_changes >= run.least_changes THEN run.slow_rounds + 1 ELSE 0 END;

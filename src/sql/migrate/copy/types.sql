@@ -10,17 +10,30 @@ CREATE TYPE _snowflake.copy_source AS (
     query       text        -- gives each row's ctid, and then the copy's columns
 );
 
--- A column in which values of a renumbered key can appear, and the queries for the entries that its map lacks.
+-- A column that holds a key, in the tables that have it alike, and what a round asks of its values (entries.sql).
 CREATE TYPE _snowflake.key_source AS (
-    rel          regclass,
-    is_key       boolean,
-    key_table    regclass,
-    key_column   name,
-    key_attnum   smallint,
-    map          text,
-    layout       @extschema@.snowflake_layout,  -- only where its orphans get IDs, and so are saved
-    logged_query text,      -- for the rows in the log
-    whole_query  text
+    rels          regclass[],
+    is_key        boolean,
+    key_number    int,
+    key_table     regclass,
+    key_column    name,
+    key_attnum    smallint,
+    map           text,     -- NULL unless the rounds keep it up
+    layout        @extschema@.snowflake_layout,  -- only where its orphans get IDs, and so are saved
+    entries_query text,     -- for the entries that the map lacks
+    -- The rest are for the key itself.
+    columns       text,     -- it and its time_from, as a list
+    typed_columns text,
+    dating_query  text,     -- for the entries of live rows, with IDs for their times
+    highest_query text      -- NULL if the swap need not be told the highest key
+);
+
+-- A table on which a round has work to do.
+CREATE TYPE _snowflake.busy_table AS (
+    rel       regclass,
+    is_stale  boolean,      -- its rows have moved, so that its log tells nothing
+    has_log   boolean,      -- its log has entries
+    log_start tid
 );
 
 -- All that follows from the catalog. It holds for as long as the run's stamp stays the same.
@@ -48,6 +61,8 @@ CREATE TYPE _snowflake.copy_run AS (
     refills       int,      -- returns to the fill stage for a table that was rewritten
     last_error    text,
     last_changes  bigint,   -- applied by the last round
+    last_tables   _snowflake.busy_table[],  -- on which it worked
+    highest_keys  jsonb,    -- by key number, for those with a highest_query; NULL until the recount
     least_changes bigint,
     slow_rounds   int,      -- since least_changes fell
     awaited       text[],   -- older transactions

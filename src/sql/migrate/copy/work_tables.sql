@@ -15,6 +15,17 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
           THEN pg_has_role(c.relowner, 'USAGE') OR _snowflake.owns(split_part(c.relname, '_', 2)::oid) END
 $$;
 
+-- Those that have something in their logs or pages left to copy. One that has lost its copy counts, so that a round
+-- reports it.
+CREATE FUNCTION _snowflake.busy_tables(rels regclass[]) RETURNS _snowflake.busy_table[]
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN ARRAY(SELECT ROW(rel, c.is_stale, c.backlog > 0, c.log_start)::_snowflake.busy_table
+                 FROM unnest(rels) rel, _snowflake.copy_status(rel, 1) c
+                 WHERE (c.backlog = 0 AND c.pages_left = 0) IS NOT TRUE);
+END
+$$;
+
 -- Autovacuum gives way only to a request that has waited for deadlock_timeout. These can wait so
 -- long, because no reader or writer queues behind them.
 CREATE FUNCTION _snowflake.stop_vacuum(rels regclass[]) RETURNS void

@@ -13,12 +13,13 @@ CREATE TYPE _snowflake.shadow_pass AS (
     rel           regclass,  -- NULL once the pass has ended
     assignments   text,      -- the SET list that puts a row aliased t in step
     is_stale      text,      -- the condition that it is not
+    add_keys      text,      -- for a renumbered key's own table: maps the keys that a WITH query `written` has
     batch_pages   bigint,    -- adjusted so that a batch takes about 40 ms
     rows_per_page float8     -- the most seen in this table
 );
 
 CREATE FUNCTION _snowflake.shadow_begin_pass(state _snowflake.shadow_state, rel regclass, pace _snowflake.pace)
-RETURNS _snowflake.shadow_pass LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+RETURNS _snowflake.shadow_pass LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
     SELECT pace, shadow_begin_pass.rel,
            string_agg(format(CASE WHEN f.remaps THEN '%1$I = coalesce(%3$s, %4$s(%2$s, %5$L))' ELSE '%1$I = %2$s' END,
                              shadow, source, mapped, _snowflake.shadow_object(state.details, 'id'),
@@ -26,6 +27,9 @@ RETURNS _snowflake.shadow_pass LANGUAGE sql STABLE SET search_path = pg_catalog,
            string_agg(format(CASE WHEN f.remaps THEN 'CASE WHEN t.%1$I IS NULL THEN t.%4$I IS NOT NULL '
                                                      'ELSE t.%1$I IS DISTINCT FROM %3$s END'
                                   ELSE 't.%1$I IS DISTINCT FROM %2$s' END, shadow, source, mapped, f.col), ' OR '),
+           CASE WHEN bool_or(f.is_key AND f.remaps) THEN format(
+               'INSERT INTO %s (old_id, new_id) %s ON CONFLICT DO NOTHING', (state.key).map,
+               _snowflake.late_entries_query(state.key, 'written k')) END,
            NULL::bigint, NULL::float8
     FROM unnest(state.shadowed) f, _snowflake.shadow_column(f.col) shadow,
          _snowflake.shadow_source_sql(state.key, f, 't') source,
@@ -34,24 +38,28 @@ RETURNS _snowflake.shadow_pass LANGUAGE sql STABLE SET search_path = pg_catalog,
 $$;
 
 -- Holding some rows while waiting for another would delay the application, or deadlock with it. So after a brief wait
--- the batch is done again without the locked rows, and is_complete is false.
+-- the batch is done again without the locked rows, and is_complete is false. Keys that were written while the map was
+-- being filled get their entries first.
 CREATE FUNCTION _snowflake.shadow_fill_pages(
     job _snowflake.job, pass _snowflake.shadow_pass, first bigint, stop bigint,
     OUT written bigint, OUT is_complete boolean)
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET lock_timeout = '25ms' SET enable_seqscan = off
 SET standard_conforming_strings = on AS $$
 DECLARE
-    wanted text := format('t.ctid >= ''(%s,0)'' AND t.ctid < ''(%s,0)'' AND (%s)', first, stop, pass.is_stale);
+    pages text := format('t.ctid >= ''(%s,0)'' AND t.ctid < ''(%s,0)''', first, stop);
+    wanted text := format('%s AND (%s)', pages, pass.is_stale);
+    add_keys text := format('WITH written AS (SELECT * FROM ONLY %s t WHERE %s) ', pass.rel, pages) || pass.add_keys;
     update_where text := format('UPDATE ONLY %s t SET %s WHERE ', pass.rel, pass.assignments);
     statements text[] := ARRAY[update_where || wanted, update_where || format(
         't.ctid = ANY (ARRAY(SELECT t.ctid FROM ONLY %s t WHERE %s FOR NO KEY UPDATE SKIP LOCKED))', pass.rel, wanted)];
     statement text;
 BEGIN
-    PERFORM set_config('search_path', _snowflake.user_path(job), true);
     written := 0;
     is_complete := true;
     FOREACH statement IN ARRAY statements LOOP
         BEGIN
+            PERFORM FROM _snowflake.run_on_all_rows(add_keys) AS t(n bigint);
+            PERFORM set_config('search_path', _snowflake.user_path(job), true);
             SELECT n INTO written FROM _snowflake.run_on_all_rows(statement) AS t(n bigint);
             RETURN;
         EXCEPTION

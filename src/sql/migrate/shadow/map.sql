@@ -12,15 +12,22 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     FROM format('%s.%I', prefix, f.col) value
 $$;
 
--- PL/pgSQL that puts an old key's new ID in `target`, and first adds it to the map if need be.
-CREATE FUNCTION _snowflake.shadow_id_code(k _snowflake.key, map text, old_id text, from_child text, target text)
+-- PL/pgSQL that puts an old key's new ID in `target`, and first adds it to the map if need be: with an ID for the time
+-- `instant`, which is SQL, or if that is NULL from the generator. It tries again if that ID has just been taken.
+CREATE FUNCTION _snowflake.shadow_id_code(
+    k _snowflake.key, map text, old_id text, from_child text, target text, instant text DEFAULT NULL)
 RETURNS text LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     SELECT format(
 '        SELECT new_id INTO %4$s FROM %1$s WHERE old_id = %2$s;
-        IF NOT FOUND THEN
-            INSERT INTO %1$s VALUES (%2$s, _snowflake.nextval(%5$L), %3$s) ON CONFLICT (old_id) DO NOTHING;
-            SELECT new_id INTO STRICT %4$s FROM %1$s WHERE old_id = %2$s;
-        END IF;', map, old_id, from_child, target, k.layout)
+        WHILE NOT FOUND LOOP
+            %4$s := _snowflake.nextval(%5$L);
+            INSERT INTO %1$s VALUES (%2$s, %6$s, %3$s) ON CONFLICT DO NOTHING;
+            SELECT new_id INTO %4$s FROM %1$s WHERE old_id = %2$s;
+        END LOOP;', map, old_id, from_child, target, k.layout,
+        CASE WHEN instant IS NULL THEN target ELSE format(
+            'coalesce(_snowflake.dated_id(%L::regclass, %L::_snowflake.layout, %s::int8, %s, 1::int8, %5$s, true), '
+            '%5$s)',
+            map, k.layout, _snowflake.epoch_id(k, 0), instant, target) END)
 $$;
 
 -- The function (old key, whether a child asks) that gives a new ID. The backfill calls it as a child's owner.
@@ -104,15 +111,14 @@ BEGIN
 END
 $$;
 
--- One sort and one transaction, which locks nothing that the application needs. Every ID lies in a tick before
--- `present`, and triggers call the generator only after this commits, so none can clash.
+-- One sort and one transaction, which locks nothing that the application needs. Its last tick has ended before
+-- anything calls the generator for this key, so no ID can clash.
 CREATE FUNCTION _snowflake.shadow_fill_map(state _snowflake.shadow_state) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET jit = off SET standard_conforming_strings = on AS $$
 DECLARE
     k _snowflake.key := state.key;
     map text := k.map;
     ready text := _snowflake.shadow_object(state.details, 'ready');
-    present timestamptz := clock_timestamp();
     patient _snowflake.job := state.job;
 BEGIN
     IF k.change <> 'renumber' THEN
@@ -124,8 +130,9 @@ BEGIN
         PERFORM _snowflake.refuse(state.job, ARRAY(SELECT f FROM _snowflake.time_findings(k) f));
     END IF;
     RAISE NOTICE 'giving each row of % its new ID', k.tbl;
-    PERFORM FROM _snowflake.run_on_all_rows(
-        format('INSERT INTO %s (old_id, new_id) %s', map, _snowflake.map_query(k, present, present))) AS r(n bigint);
+    PERFORM FROM _snowflake.run_on_all_rows(format(
+        'INSERT INTO %s (old_id, new_id) %s', map, _snowflake.map_query(k, clock_timestamp(), NULL))) AS r(n bigint);
+    PERFORM _snowflake.end_tick(k.layout);
     patient.lock_timeout := '0';
     PERFORM _snowflake.run_statements(patient, map, ARRAY[
         format('CREATE UNIQUE INDEX ON %s (old_id)', map), format('CREATE UNIQUE INDEX ON %s (new_id)', map),

@@ -12,6 +12,14 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     WHERE octet_length(candidate) < 64
 $$;
 
+-- The time of a trigger's row. The application's writes must not fail if time_from is renamed or dropped.
+CREATE FUNCTION _snowflake.shadow_time_sql(k _snowflake.key) RETURNS text
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT _snowflake.late_time_sql(k, format('NEW.%I', k.col), format(
+        '_snowflake.field_of(NEW, %L, NULL::%s)', k.time_from,
+        coalesce(_snowflake.base_type(k.tbl, k.time_from), 'timestamp')))
+$$;
+
 -- The part of a trigger for one member. A renumbered reference may be given as its new ID alone. Fields are always
 -- quoted, because PL/pgSQL reserves more words than SQL does.
 --
@@ -34,7 +42,8 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET quote_all_identifi
     END IF;' END,
         f.col, _snowflake.shadow_column(f.col), from_child, map, (details->>'prefix') || 'ready',
         format('(%s IS DISTINCT FROM %s)', source, _snowflake.shadow_source_sql(k, f, 'OLD')),
-        _snowflake.shadow_id_code(k, map, source, from_child, format('NEW.%I', _snowflake.shadow_column(f.col))),
+        _snowflake.shadow_id_code(k, map, source, from_child, format('NEW.%I', _snowflake.shadow_column(f.col)),
+                                  CASE WHEN f.is_key AND f.remaps THEN _snowflake.shadow_time_sql(k) END),
         format('no row of %s has the new ID ', (SELECT c.relname FROM pg_class c WHERE c.oid = k.tbl)), source)
     FROM quote_ident((details->>'prefix') || 'map') map, text(NOT f.is_key) from_child,
          _snowflake.shadow_source_sql(k, f, 'NEW') source

@@ -31,6 +31,9 @@ $$;
 -- free slot at or after its own tick, which is n + the running maximum of (first slot - place).
 -- It goes no higher than leaves room for the later rows below the tick of ceiling. Both bounds
 -- rise strictly with n, so no two rows share a slot. Slots below zero give negative IDs.
+--
+-- While the table is being written, a row can be later than any time that is given here. So with no
+-- ceiling the query reads the clock itself, after its snapshot, and may use the tick that it finds.
 CREATE FUNCTION _snowflake.map_query(k _snowflake.key, migration_time timestamptz, ceiling timestamptz)
 RETURNS text LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -38,10 +41,19 @@ DECLARE
     per_tick bigint;
     tick_us bigint;
     base_id bigint := _snowflake.epoch_id(k, 0);
+    latest text := _snowflake.time_literal(migration_time);
+    end_slot text;
 BEGIN
     SELECT * INTO info FROM _snowflake.layout_info(k.layout);
     per_tick := 1::bigint << info.sequence_bits;
     tick_us := (extract(epoch FROM info.tick) * 1000000)::bigint;
+    end_slot := _snowflake.microseconds(least(ceiling, info.last_instant), info.epoch) / tick_us * per_tick;
+    IF ceiling IS NULL THEN
+        latest := '(SELECT clock_timestamp())';
+        end_slot := format('(_snowflake.microseconds(least(%s, %s), %s) / %s + 1) * %s', latest,
+                           _snowflake.time_literal(info.last_instant), _snowflake.time_literal(info.epoch), tick_us,
+                           per_tick);
+    END IF;
     RETURN format(
 'SELECT old_id, CASE WHEN slot < 0 THEN slot ELSE slot / %1$s * %2$s + slot %% %1$s * %3$s + %4$s END AS new_id
 FROM (SELECT old_id, least(place + max(first_slot - place) OVER (ROWS UNBOUNDED PRECEDING),
@@ -55,10 +67,8 @@ FROM (SELECT old_id, least(place + max(first_slot - place) OVER (ROWS UNBOUNDED 
         per_tick,
         1::bigint << (info.datacenter_bits + info.worker_bits + info.process_bits + info.sequence_bits),
         CASE WHEN per_tick > 1 THEN _snowflake.epoch_id(k, 1) - base_id ELSE 0 END,
-        base_id,
-        _snowflake.microseconds(least(ceiling, info.last_instant), info.epoch) / tick_us * per_tick,
-        k.col, k.tbl, tick_us, _snowflake.old_id_sql(k, k.col), _snowflake.time_sql(k, migration_time),
-        _snowflake.time_literal(migration_time), _snowflake.time_literal(info.epoch));
+        base_id, end_slot, k.col, k.tbl, tick_us, _snowflake.old_id_sql(k, k.col),
+        _snowflake.time_sql(k, migration_time), latest, _snowflake.time_literal(info.epoch));
 END
 $$;
 

@@ -24,41 +24,76 @@ END;
 CREATE FUNCTION _snowflake.text_time(id text) RETURNS timestamptz
     AS 'MODULE_PATHNAME', 'snowflake_text_time' LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE;
 
--- The time that the key of the row aliased k holds, or NULL.
---
 -- Random keys can look dated. Hashes cast to uuid have random version bits, so a column with any
 -- value outside RFC 9562's variant is taken to hold such, and an impossible time in it to be none.
 -- Random text can have the shape of a KSUID or a cuid, and then lies mostly in the future; so one
 -- such value more than a day ahead means that none of them holds a time. A ULID's shape is no accident.
-CREATE FUNCTION _snowflake.own_time_sql(k _snowflake.key, migration_time timestamptz) RETURNS text
-LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+--
+-- These are queries for such values in `rows`, a FROM item.
+CREATE FUNCTION _snowflake.random_keys_queries(
+    k _snowflake.key, rows text, present timestamptz, OUT hashes text, OUT random_text text)
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT format('SELECT FROM %1$s k WHERE get_byte(uuid_send(%2$s), 8) >> 6 <> 2 AND %2$s NOT IN (%3$L, %4$L)', rows,
+                  _snowflake.cast_sql(key, _snowflake.base_type(k.tbl, k.col), 'uuid', or_null => true),
+                  repeat('0', 32), repeat('f', 32)),
+           format('SELECT FROM %1$s k WHERE length(%2$s) <> 26 AND _snowflake.text_time(%2$s) > %3$s', rows,
+                  key || '::text', _snowflake.time_literal(present + interval '24 hours'))
+    FROM format('k.%I', k.col) key
+$$;
+
+-- The time that a key holds, or NULL. The arguments are SQL: the key, the latest possible time, and whether the column
+-- has each kind of random value.
+CREATE FUNCTION _snowflake.own_time_sql(k _snowflake.key, key text, latest text, has_hashes text, has_random_text text)
+RETURNS text LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    key text := format('k.%I', k.col);
-    id text := _snowflake.cast_sql(key, _snowflake.base_type(k.tbl, k.col), 'uuid', or_null => true);
     from_uuid text := format(
-        'CASE WHEN %1$s BETWEEN %3$s AND %2$s THEN %1$s WHEN %1$s IS NOT NULL AND NOT EXISTS '
-        '(SELECT FROM %4$s k WHERE get_byte(uuid_send(%5$s), 8) >> 6 <> 2 AND %5$s NOT IN (%6$L, %7$L)) THEN %1$s END',
-        format('_snowflake.uuid_time(%s)', id), _snowflake.time_literal(migration_time),
-        _snowflake.time_literal((_snowflake.layout_info(k.layout)).epoch), k.tbl, id, repeat('0', 32), repeat('f', 32));
+        'CASE WHEN %1$s BETWEEN %3$s AND %2$s THEN %1$s WHEN %1$s IS NOT NULL AND NOT %4$s THEN %1$s END',
+        format('_snowflake.uuid_time(%s)',
+               _snowflake.cast_sql(key, _snowflake.base_type(k.tbl, k.col), 'uuid', or_null => true)),
+        latest, _snowflake.time_literal((_snowflake.layout_info(k.layout)).epoch), has_hashes);
 BEGIN
     RETURN CASE k.kind WHEN 'uuid' THEN from_uuid WHEN 'text' THEN format(
-        'coalesce(CASE WHEN length(%1$s) = 26 OR NOT EXISTS (SELECT FROM %2$s k WHERE length(%1$s) <> 26 '
-        'AND _snowflake.text_time(%1$s) > %3$s) THEN _snowflake.text_time(%1$s) END, %4$s)',
-        key || '::text', k.tbl, _snowflake.time_literal(migration_time + interval '24 hours'), from_uuid) END;
+        'coalesce(CASE WHEN length(%1$s) = 26 OR NOT %2$s THEN _snowflake.text_time(%1$s) END, %3$s)',
+        key || '::text', has_random_text, from_uuid) END;
 END
+$$;
+
+-- The instant that a value of time_from stands for.
+CREATE FUNCTION _snowflake.column_time_sql(k _snowflake.key, value text) RETURNS text
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT CASE WHEN _snowflake.base_type(k.tbl, k.time_from) = 'timestamptz'::regtype THEN value || '::timestamptz'
+                ELSE format('(%s::timestamp AT TIME ZONE %L)', value, k.time_zone) END
 $$;
 
 -- The time of the row aliased k, before any clamping.
 CREATE FUNCTION _snowflake.time_sql(k _snowflake.key, migration_time timestamptz) RETURNS text
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    IF _snowflake.base_type(k.tbl, k.time_from) = 'timestamptz'::regtype THEN
-        RETURN format('k.%I::timestamptz', k.time_from);
-    ELSIF k.time_from IS NOT NULL THEN
-        RETURN format('(k.%I::timestamp AT TIME ZONE %L)', k.time_from, k.time_zone);
+    IF k.time_from IS NOT NULL THEN
+        RETURN _snowflake.column_time_sql(k, format('k.%I', k.time_from));
     END IF;
-    RETURN format('coalesce(%s)',
-                  concat_ws(', ', _snowflake.own_time_sql(k, migration_time), _snowflake.time_literal(migration_time)));
+    RETURN (SELECT format('coalesce(%s)', concat_ws(', ', _snowflake.own_time_sql(
+                       k, format('k.%I', k.col), latest, format('EXISTS (%s)', q.hashes),
+                       format('EXISTS (%s)', q.random_text)), latest))
+            FROM _snowflake.random_keys_queries(k, k.tbl::text, migration_time) q,
+                 _snowflake.time_literal(migration_time) latest);
+END
+$$;
+
+-- The same for a row that is written later, given SQL for its key and its time_from; the SQL gives NULL if it has no
+-- time. It reads no other row: a thousand of those that are there now tell whether the keys are random.
+CREATE FUNCTION _snowflake.late_time_sql(k _snowflake.key, key text, time_value text) RETURNS text
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF k.time_from IS NOT NULL THEN
+        RETURN _snowflake.column_time_sql(k, time_value);
+    ELSIF k.kind NOT IN ('uuid', 'text') OR NOT _snowflake.is_readable(k.tbl) THEN
+        RETURN 'NULL::timestamptz';
+    END IF;
+    RETURN (SELECT _snowflake.own_time_sql(k, key, 'clock_timestamp()', _snowflake.has_rows(q.hashes)::text,
+                                           (k.kind = 'text' AND _snowflake.has_rows(q.random_text))::text)
+            FROM _snowflake.random_keys_queries(k, format('(SELECT %I FROM %s LIMIT 1000)', k.col, k.tbl),
+                                                clock_timestamp()) q);
 END
 $$;
 

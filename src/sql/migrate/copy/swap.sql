@@ -80,12 +80,12 @@ BEGIN
             DETAIL = 'Each time the tables were locked, too many changes had arrived to apply them quickly.',
             HINT = 'Run it again when there are fewer writes; the copies are kept.';
     END IF;
-    PERFORM _snowflake.copy_sync(plan, tables, 16, false);
+    run := _snowflake.copy_sync(plan, run, tables, 16);
     PERFORM _snowflake.copy_alter_empty(plan);
     PERFORM _snowflake.copy_exchange(s.rel, s.name::regclass) FROM unnest(plan.sources) s;
     PERFORM _snowflake.run((plan.m).job, plan.last_steps);
     PERFORM _snowflake.require_same_names(named, names);
-    PERFORM _snowflake.conclude(plan.m);
+    PERFORM _snowflake.conclude(plan.m, run.highest_keys);
     PERFORM _snowflake.run((plan.m).job, refreshes);  -- whose functions conclude() has had recompiled
     UPDATE _snowflake.state s SET details = jsonb_build_object('run', run_id, 'after_swap', tasks->(k.number::text))
     FROM unnest(((plan.m).job).keys) k WHERE (s.tbl, s.key) = (k.tbl, k.col) AND tasks ? k.number::text;

@@ -1,7 +1,6 @@
 """make torture TORTURE="--seed 7". A seed replays the faults; the clients' timing will differ."""
 
 import argparse
-import itertools
 import random
 import sys
 from functools import partial
@@ -44,7 +43,7 @@ if is_wanted("ids"):
 if is_wanted("migrations"):
     copy_campaign.run(options.seed, options.migrations, say)
 if is_wanted("rewrites") and options.rewrites:
-    rounds = itertools.islice(itertools.cycle(ROUNDS), options.rewrites)
+    rounds = snapshot_campaign.random_rounds(options.seed, options.rewrites)
     violations += snapshot_campaign.run(options.seed, rounds, say).violations
 if options.edition != "extension" and not options.only:
     violations += portable_campaign.run(options.seed, options.rounds, say).violations

@@ -65,7 +65,9 @@ def stopped_at(connect, name, statement, passes=0):
         keeper.execute("SELECT pg_advisory_lock(hashtext(%s), %s)", [name, passes])
         future = pool.submit(run)
         wait_until(has_arrived, name)
-        assert not future.done(), f"{name} was not reached: {future.exception()}"
+        if future.done():
+            future.result()
+            raise AssertionError(f"{name} was not reached")
         yield future
 
 

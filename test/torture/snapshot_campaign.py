@@ -1,6 +1,7 @@
 """Rewrites tables by every method under readers and dumps, on a primary and its standby."""
 
 import contextlib
+import itertools
 import random
 import time
 from collections import namedtuple
@@ -27,6 +28,7 @@ Conditions = namedtuple("Conditions", "fault has_feedback reads_primary has_olde
 
 FAULTS = [None, "primary killed in the swap", "primary killed after the swap",
           "primary killed at any time", "standby killed in the swap", "cancelled again and again"]
+MOST_REFUSALS = 30
 SETTINGS = {"wal_keep_size": "1GB", "jit": "off", "log_min_error_statement": "panic",
             "max_standby_streaming_delay": "300ms", "wal_retrieve_retry_interval": "100ms",
             "wal_receiver_status_interval": "1s", "autovacuum_naptime": "1s",
@@ -112,6 +114,17 @@ class Campaign:
         elif step.is_online:
             self.execute(step.statement)  # for what follows the swap
 
+    def swap_when_allowed(self, step, readers, fault):
+        """A step fails with 40001 while a snapshot sees a deleted row that it cannot convert."""
+        for _ in range(MOST_REFUSALS):
+            try:
+                return self.swap(step, readers, fault)
+            except psycopg.errors.SerializationFailure:
+                self.tally.count("refused", "primary", "a step")
+                for group in readers:
+                    group.frees_oldest.set()
+        raise AssertionError(f"{step.name} was refused {MOST_REFUSALS} times")
+
     def start_readers(self, stack, step, conditions):
         """An online method would wait for ever for the primary's oldest reader."""
         places = [self.primary, self.standby] if conditions.reads_primary else [self.standby]
@@ -138,7 +151,7 @@ class Campaign:
             writers.let_write()
             with self.as_owner() as conn:
                 run_statements(conn, step.prelude)
-            self.swap(step, readers, conditions.fault)
+            self.swap_when_allowed(step, readers, conditions.fault)
             if conditions.vacuums:
                 self.execute("VACUUM parent, child")
             writers.let_write(10)
@@ -162,7 +175,7 @@ class Campaign:
                             self.tally.violate(place.name, f"a new snapshot after {upkeep}", answer)
 
     def run_round(self, name, conditions):
-        """Takes the conditions for each step from an iterator. Gives each that has been run."""
+        """Runs as many steps as there are conditions for, and yields after each."""
         key, steps = ROUNDS[name]
         self.database = self.primary.server.create_database(owner="app")
         with self.as_owner() as conn:
@@ -176,9 +189,12 @@ class Campaign:
         self.primary.server.drop_database(self.database)
 
 
-def random_conditions(dice):
-    while True:
-        yield Conditions(dice.choice(FAULTS), *(dice.random() < p for p in (0.5, 0.6, 0.4, 0.4)))
+def random_rounds(seed, count):
+    """Each of ROUNDS in turn, with conditions for its steps."""
+    dice = random.Random(f"conditions {seed}")
+    for name in itertools.islice(itertools.cycle(ROUNDS), count):
+        yield name, [Conditions(dice.choice(FAULTS), dice.random() < 0.5, dice.random() < 0.6,
+                                dice.random() < 0.4, dice.random() < 0.4) for _ in ROUNDS[name][1]]
 
 
 def describe(conditions):
@@ -194,16 +210,16 @@ def summary(tally):
     return (f"On the primary + the standby: {totals('read')} reads, of which {totals('spanned')} "
             f"spanned a swap ({by_kind}); {totals('40001')} failed with 40001, and "
             f"{totals('lost')} lost their server; {totals('dump restored')} dumps were restored, "
-            f"and {totals('dump failed')} failed")
+            f"and {totals('dump failed')} failed; {tally.total('refused')} steps were tried "
+            "again after 40001")
 
 
-def run(seed, rounds, say, conditions=None, pauses_s=(0, 0.1, 0.3, 1, 3)):
-    """Runs the rounds of ROUNDS that are named, and returns the tally."""
-    conditions = iter(conditions or random_conditions(random.Random(f"conditions {seed}")))
+def run(seed, rounds, say, pauses_s=(0, 0.1, 0.3, 1, 3)):
+    """Takes pairs of a round's name and its conditions, and returns the tally."""
     with contextlib.ExitStack() as stack:
         campaign = Campaign(stack, seed, pauses_s)
         tally, spanned = campaign.tally, 0
-        for name in rounds:
+        for name, conditions in rounds:
             for step, chosen in campaign.run_round(name, conditions):
                 say(f"{step.name} ({describe(chosen)}): {tally.total('spanned') - spanned} reads "
                     f"spanned the swap; {len(tally.violations)} violations so far")

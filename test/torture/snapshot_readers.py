@@ -57,7 +57,7 @@ class Readers:
 
     def __init__(self, place, database, tally, seed, pauses_s, has_oldest):
         self.place, self.database, self.tally = place, database, tally
-        self.is_stopping = threading.Event()
+        self.is_stopping, self.frees_oldest = threading.Event(), threading.Event()
         kinds = [(kind, pauses_s) for kind in KINDS
                  if (kind, place.name) != ("SERIALIZABLE", "standby")]
         self.kind_count = len(kinds)
@@ -74,6 +74,7 @@ class Readers:
 
     def __exit__(self, *_):
         self.is_stopping.set()
+        self.frees_oldest.set()
         for thread in self.threads:
             thread.join()
 
@@ -85,7 +86,8 @@ class Readers:
 
     def read(self, conn, kind, pauses_s, dice):
         def pause():
-            self.is_stopping.wait(dice.choice(pauses_s))
+            pause_s = dice.choice(pauses_s)
+            (self.frees_oldest if pause_s is None else self.is_stopping).wait(pause_s)
 
         for answer in KINDS[kind](conn, dice.sample(list(SHAPES), len(SHAPES)), pause):
             self.tally.count("read", self.place.name, kind)

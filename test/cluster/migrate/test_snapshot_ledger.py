@@ -9,17 +9,14 @@ from torture.snapshot_ledger import load
 from torture.snapshot_steps import ROUNDS
 
 SHORT = {
-    "one-call widening": [Conditions(has_oldest=True, vacuums=True),
-                          Conditions("primary killed after the swap")],
-    "copy renumbering UUIDs": [Conditions(has_oldest=True), Conditions()],
-    "shadow renumbering": [Conditions("primary killed in the swap"),
-                           Conditions(has_feedback=False, reads_primary=False)],
-    "move_rows": [Conditions(vacuums=True),
-                  Conditions("standby killed in the swap", has_feedback=False)]}
+    "one-call widening": [Conditions(has_oldest=True, vacuums=True)],
+    "copy renumbering UUIDs": [Conditions(has_oldest=True), Conditions(has_feedback=False)],
+    "shadow renumbering": [Conditions("primary killed in the swap")],
+    "move_rows": [Conditions(has_oldest=True)]}
 
 
 def test_a_short_campaign():
-    tally = snapshot_campaign.run(1, SHORT, print, sum(SHORT.values(), []), pauses_s=(0.1, 0.4))
+    tally = snapshot_campaign.run(1, SHORT.items(), print, pauses_s=(0.1, 0.4))
     assert tally.violations == []
     for step in *SHORT, "undo of renumbering UUIDs":
         assert tally.total("spanned", step=step) > 0, step
@@ -29,7 +26,8 @@ def test_a_short_campaign():
 
 @pytest.mark.slow
 def test_every_round_under_random_conditions():
-    assert snapshot_campaign.run(2, ROUNDS, print, pauses_s=(0, 0.1, 1)).violations == []
+    rounds = snapshot_campaign.random_rounds(2, len(ROUNDS))
+    assert snapshot_campaign.run(2, rounds, print, pauses_s=(0, 0.1, 1)).violations == []
 
 
 @pytest.fixture

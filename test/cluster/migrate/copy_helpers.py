@@ -17,7 +17,7 @@ HOLD = """
     LANGUAGE plpgsql AS $$
     DECLARE next record;
     BEGIN
-        IF run.stage = '{stage}' AND NOT EXISTS (SELECT FROM go) THEN
+        IF run.stage = '{stage}' AND {when} AND NOT EXISTS (SELECT FROM go) THEN
             PERFORM set_config('application_name', 'held', false), pg_sleep(0.02);
         ELSE
             next := _snowflake.next_stage(plan, run);
@@ -67,8 +67,9 @@ def paused_after(server, conn, routine, arguments="'{t}'", procedure="snowflake_
 class Held:
     """A migration of t that waits before a stage during a `with` block, and ends after it."""
 
-    def __init__(self, server, conn, stage="swap", **options):
+    def __init__(self, server, conn, stage="swap", when="true", **options):
         self.server, self.conn, self.stage, self.options = server, conn, stage, options
+        self.when = when
         self.thread, self.error = threading.Thread(target=self.migrate), None
 
     def migrate(self):
@@ -80,7 +81,7 @@ class Held:
 
     def __enter__(self):
         with superuser(self.server, self.conn) as admin:
-            admin.execute(HOLD.format(stage=self.stage))
+            admin.execute(HOLD.format(stage=self.stage, when=self.when))
             admin.execute(f"ALTER TABLE go OWNER TO {self.conn.info.user}")
         self.own = another(self.server, self.conn)
         self.pid = self.own.info.backend_pid

@@ -125,22 +125,26 @@ def test_stopped_after_the_swap_a_stale_view_is_readable_and_resuming_refreshes_
     assert_clean(server, owner)
 
 
-def test_a_view_that_is_refreshed_with_new_keys_before_it_is_copied(server, owner):
+def test_a_view_that_is_refreshed_with_new_keys_just_before_it_is_copied(server, owner):
     make_family(owner, "uuid")
     owner.execute(SETUP)
     create_views(owner, {"m": "TABLE t"}, WORKS)
-    with Held(server, owner, "fill"):
+    with Held(server, owner, "fill", when="(plan.sources[run.place]).is_view"):
         owner.execute("INSERT INTO t (n) VALUES (0); REFRESH MATERIALIZED VIEW m;"
                       "INSERT INTO broken DEFAULT VALUES")
     assert one(owner, "SELECT count(*) FROM m JOIN t USING (id, n)") == 501
 
 
-def test_a_reader_that_keeps_the_refresh_out_costs_only_a_warning(server, owner):
+@pytest.mark.parametrize("index", ["INDEX", "UNIQUE INDEX"])
+def test_a_reader_costs_only_a_warning_and_not_even_that_with_a_unique_index(server, owner, index):
     make_family(owner, "uuid")
-    owner.execute("CREATE MATERIALIZED VIEW m AS TABLE t")
+    owner.execute(f"CREATE MATERIALIZED VIEW m AS TABLE t; CREATE {index} ON m (id);"
+                  "INSERT INTO t (n) VALUES (0)")
     with another(server, owner) as reader:
         with Held(server, owner, "tidy", retries=3) as migration:
             reader.execute("BEGIN; TABLE m")
-        assert "could not refresh materialized view public.m" in migration.notices
-    assert one(owner, "SELECT count(*) FROM m JOIN t USING (id, n)") == 500
+    is_refreshed = "could not refresh materialized view public.m" not in migration.notices
+    assert is_refreshed == (index == "UNIQUE INDEX")
+    assert one(owner, "SELECT count(*) FROM m JOIN t USING (id, n)") == 500 + is_refreshed
+    assert one(owner, "SELECT count(*) FROM pg_stats WHERE tablename = 'm'") == 2
     assert_migrated(owner)

@@ -129,8 +129,6 @@ BEGIN
                         s.owner, s.as_owner
                  FROM _snowflake.views_refreshed_in_swap(m) d, _snowflake.fill_contents_step(d.rel, NULL) s;
     RETURN QUERY SELECT * FROM _snowflake.analyze_steps(m.changes);
-    RETURN QUERY SELECT s.code, s.stage, s.object, 'refresh it after the swap; if that fails, it keeps its rows',
-                        'ACCESS EXCLUSIVE on the view alone', s.bytes, s.statements, s.owner, s.as_owner
-                 FROM _snowflake.views_refreshed_afterwards(m) d, _snowflake.fill_contents_step(d.rel, NULL) s;
+    RETURN QUERY SELECT s.* FROM _snowflake.views_refreshed_afterwards(m) d, _snowflake.later_refresh_step(d.rel) s;
 END
 $$;

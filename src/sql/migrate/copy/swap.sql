@@ -55,7 +55,9 @@ DECLARE
     tasks jsonb := _snowflake.after_swap_tasks(plan.m);
     refreshes _snowflake.step[] := ARRAY(SELECT s FROM _snowflake.views_refreshed_in_swap(plan.m) d,
                                                        _snowflake.fill_contents_step(d.rel, NULL) s);
-    most_changes bigint := greatest(5000, 4 * run.last_changes);
+    -- With more tables and steps, more changes arrive before the locks are had, and they add less to the swap.
+    most_changes bigint := greatest(5000, 4 * run.last_changes,
+                                    50 * (cardinality(tables) + cardinality(plan.alter_steps)));
     named _snowflake.address[] := _snowflake.named_objects(plan.m, run.watched);
     names text := _snowflake.names_stamp(named);
     run_id uuid := gen_random_uuid();

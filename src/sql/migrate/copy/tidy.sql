@@ -58,14 +58,16 @@ BEGIN
         WHERE (s.tbl, s.key) = (r.tbl, r.key) AND s.details ? 'after_swap';
         PERFORM _snowflake.drop_unused_work_tables(_snowflake.one_try(job));
         RETURN _snowflake.copy_enter(run, 'done');
-    ELSIF next.relkind = 'm'
-          AND EXISTS (SELECT FROM _snowflake.recorded_tasks(run.claimed) t WHERE t.rel = next.oid AND t.refresh) THEN
-        PERFORM _snowflake.refresh_or_warn(job, next.oid);
     ELSIF next.oid IS NOT NULL THEN
         job.lock_timeout := '1min';  -- nobody who could be answered queues behind these locks
         PERFORM _snowflake.run(job, CASE WHEN next.relispopulated
                                          THEN ARRAY(SELECT s FROM _snowflake.analyze_step(next.oid) s)
                                          ELSE ARRAY(SELECT s FROM _snowflake.fill_contents_step(next.oid, NULL) s) END);
+    END IF;
+    IF next.relkind = 'm'
+       AND EXISTS (SELECT FROM _snowflake.recorded_tasks(run.claimed) t WHERE t.rel = next.oid AND t.refresh)
+    THEN
+        PERFORM _snowflake.refresh_or_warn((plan.m).job, next.oid);
     END IF;
     run.place := run.place + 1;
     RETURN run;

@@ -77,17 +77,37 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
         LATERAL (SELECT base_type <> _snowflake.base_of(a.atttypid)) shape(is_array))
 $$;
 
+-- A refresh after the swap, which keeps no reader out where PostgreSQL can do that.
+CREATE FUNCTION _snowflake.later_refresh_step(view regclass) RETURNS _snowflake.step
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    step _snowflake.step := (SELECT s FROM _snowflake.fill_contents_step(view, NULL) s);
+BEGIN
+    step.action := 'refresh it after the swap; if that fails, it keeps its rows';
+    step.lock := 'ACCESS EXCLUSIVE on the view alone';
+    IF has_database_privilege(step.owner, current_database(), 'TEMPORARY') AND EXISTS (
+        SELECT FROM pg_index i WHERE i.indrelid = view AND i.indisunique AND i.indpred IS NULL AND i.indexprs IS NULL)
+    THEN
+        step.lock := 'EXCLUSIVE';
+        step.statements := ARRAY['REFRESH MATERIALIZED VIEW CONCURRENTLY ' || view::text];
+    END IF;
+    RETURN step;
+END
+$$;
+
 -- The view is whole without this, so a failure is only a warning.
 CREATE FUNCTION _snowflake.refresh_or_warn(job _snowflake.job, view regclass) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    name text := view;
+    step _snowflake.step := _snowflake.later_refresh_step(view);
 BEGIN
-    PERFORM _snowflake.stop_vacuum(ARRAY[view]);
-    PERFORM _snowflake.lock(job, ARRAY[view], 'ACCESS EXCLUSIVE');
-    PERFORM _snowflake.run(job, ARRAY(SELECT s FROM _snowflake.fill_contents_step(view, NULL) s));
+    IF step.lock <> 'EXCLUSIVE' THEN
+        PERFORM _snowflake.lock(job, ARRAY[view], 'ACCESS EXCLUSIVE');
+    END IF;
+    job.lock_timeout := '1min';  -- nobody else queues behind the locks that are left
+    PERFORM _snowflake.run(job, ARRAY[step]);
 EXCEPTION WHEN OTHERS THEN
-    RAISE WARNING USING ERRCODE = SQLSTATE, MESSAGE = format('could not refresh materialized view %s', name),
+    RAISE WARNING USING ERRCODE = SQLSTATE, MESSAGE = format('could not refresh materialized view %s', view),
         DETAIL = regexp_replace(SQLERRM, '^migration of .*? is blocked by ', ''),
         HINT = 'The keys are migrated. Correct the cause, and run REFRESH MATERIALIZED VIEW.';
 END

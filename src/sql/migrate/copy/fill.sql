@@ -213,6 +213,10 @@ DECLARE
 BEGIN
     IF source.is_view AND (_snowflake.copy_status(source.rel)).design IS NULL THEN
         PERFORM _snowflake.copy_watch(source.rel, source.design);
+        -- Its last refresh may have read keys that are in the logs, and not yet in the map.
+        IF EXISTS (SELECT FROM unnest(plan.key_sources) k WHERE k.map IS NOT NULL) THEN
+            run := _snowflake.copy_read(plan, run, _snowflake.copied_tables(plan), 0);
+        END IF;
     END IF;
     SELECT * INTO before FROM _snowflake.copy_status(source.rel);
     IF before.pages_left IS DISTINCT FROM 0 THEN

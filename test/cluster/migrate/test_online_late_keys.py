@@ -132,6 +132,16 @@ def test_a_row_is_dated_by_the_version_that_a_round_finds(server, owner):
     assert misdated(owner) == 0
 
 
+def test_an_older_snapshot_sees_a_late_row_that_has_gone_with_its_time(server, owner):
+    owner.execute(TABLE)
+    with another(server, owner) as reader:
+        with Held(server, owner, time_from="at"):
+            owner.execute(ADD, ["2020-01-01Z", 1])
+            reader.execute("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1")
+            owner.execute("DELETE FROM t WHERE at = '2020-01-01Z'")
+        assert (one(reader, "SELECT count(*) FROM t"), misdated(reader)) == (101, 0)
+
+
 def test_partitions_children_and_undo(server, owner):
     owner.execute("""
         CREATE TABLE t (id uuid DEFAULT gen_random_uuid(), n int, at timestamptz,

@@ -1,24 +1,12 @@
 // Reads some columns of the rows that are in tables' logs, with no query to plan for each table.
+#include "pg/migrate/all_rows.h"
 #include "pg/migrate/arrays.h"
 #include "pg/migrate/copy/change_log.h"
+#include "pg/migrate/versions/reader.h"
 
 using namespace snowflake;
 
 namespace {
-
-ReturnSetInfo* open_result(FunctionCallInfo fcinfo) {
-    auto* result = reinterpret_cast<ReturnSetInfo*>(fcinfo->resultinfo);
-    if (result == nullptr || !IsA(result, ReturnSetInfo) || result->expectedDesc == nullptr ||
-        (result->allowedModes & SFRM_Materialize) == 0)
-        ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-                errmsg("set-valued function called in context that cannot accept a set"));
-    MemoryContext caller = MemoryContextSwitchTo(result->econtext->ecxt_per_query_memory);
-    result->returnMode = SFRM_Materialize;
-    result->setResult = tuplestore_begin_heap(true, false, work_mem);
-    result->setDesc = CreateTupleDescCopy(result->expectedDesc);
-    MemoryContextSwitchTo(caller);
-    return result;
-}
 
 AttrNumber matching_column(Relation table, const FormData_pg_attribute* wanted) {
     const AttrNumber column = get_attnum(RelationGetRelid(table), NameStr(wanted->attname));
@@ -31,44 +19,50 @@ AttrNumber matching_column(Relation table, const FormData_pg_attribute* wanted) 
     return column;
 }
 
-void add_rows(Relation table, LogReader* log, ReturnSetInfo* result) {
+void add_rows(Relation table, LogReader* log, Fate wanted, ReturnSetInfo* result) {
     const int count = result->setDesc->natts;
     auto* columns = static_cast<AttrNumber*>(palloc(count * sizeof(AttrNumber)));
     auto* values = static_cast<Datum*>(palloc(count * sizeof(Datum)));
     auto* nulls = static_cast<bool*>(palloc(count * sizeof(bool)));
     for (int i = 0; i < count; i++)
         columns[i] = matching_column(table, TupleDescAttr(result->setDesc, i));
-    const BlockNumber pages = RelationGetNumberOfBlocks(table);
-    TupleTableSlot* row = table_slot_create(table, nullptr);
+    VersionReader* reader = VersionReader::open(table, GetActiveSnapshot(), InvalidTransactionId);
     while (log->next(false)) {
-        for (ItemPointer address = log->rows; address < log->rows + log->count; address++) {
-            if (ItemPointerGetBlockNumber(address) >= pages ||
-                !table_tuple_fetch_row_version(table, address, GetActiveSnapshot(), row))
-                continue;
-            for (int i = 0; i < count; i++) values[i] = slot_getattr(row, columns[i], &nulls[i]);
+        for (int row = 0; row < log->count; row++) {
+            const Version& version = reader->read(&log->rows[row]);
+            if (version.fate != wanted) continue;
+            for (int i = 0; i < count; i++)
+                values[i] = heap_getattr(const_cast<HeapTuple>(&version.row), columns[i],
+                                         RelationGetDescr(table), &nulls[i]);
             tuplestore_putvalues(result->setResult, result->setDesc, values, nulls);
         }
     }
-    ExecDropSingleTupleTableSlot(row);
+    reader->close();
 }
 
 }  // namespace
 
 // Takes tables, and where their logs start. Gives the logged rows that the statement's snapshot
-// sees, some perhaps twice. The call's column list names the columns, with their base types.
+// sees, or if the third argument is true, those that only older ones do; some perhaps twice. The
+// call's column list names the columns, with their base types.
 SNOWFLAKE_FUNCTION(snowflake_written_values) {
-    ReturnSetInfo* result = open_result(fcinfo);
+    auto* result = reinterpret_cast<ReturnSetInfo*>(fcinfo->resultinfo);
+    MemoryContext caller = MemoryContextSwitchTo(begin_set(result));
+    if (result->expectedDesc == nullptr) elog(ERROR, "the call has no column list");
+    result->setDesc = CreateTupleDescCopy(result->expectedDesc);
+    MemoryContextSwitchTo(caller);
     const Elements tables = array_argument(fcinfo, 0);
     const Elements starts = array_argument(fcinfo, 1, tables.count);
     for (int i = 0; i < tables.count; i++) {
         const Oid id = DatumGetObjectId(tables.values[i]);
         require_owner(id);
         Relation table = table_open(id, AccessShareLock);
+        if (!is_heap(table)) elog(ERROR, "\"%s\" is not a heap", RelationGetRelationName(table));
         Relation log = open_work_table("log", id, AccessShareLock);
         LogReader reader = LogReader::open(
             log, ItemPointerGetBlockNumberNoCheck(
                      reinterpret_cast<ItemPointer>(DatumGetPointer(starts.values[i]))));
-        add_rows(table, &reader, result);
+        add_rows(table, &reader, PG_GETARG_BOOL(2) ? Fate::kPast : Fate::kLive, result);
         reader.close();
         table_close(log, NoLock);
         table_close(table, NoLock);

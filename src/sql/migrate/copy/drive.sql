@@ -27,6 +27,7 @@ BEGIN
     IF stage IN ('review', 'fill') THEN
         run.rows_before := 0;
         run.highest_keys := NULL;
+        run.bare_logs := NULL;
         run.awaited := NULL;
     END IF;
     RETURN run;
@@ -38,6 +39,7 @@ CREATE FUNCTION _snowflake.copy_paced_stage(plan _snowflake.copy_plan, run _snow
 RETURNS _snowflake.copy_run LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     IF run.place > cardinality(plan.sources) THEN
+        run.bare_logs := _snowflake.start_bare_logs(plan);
         IF plan.sources = '{}' THEN
             run.awaited := '{}';
         ELSE
@@ -116,17 +118,41 @@ EXCEPTION
 END
 $$;
 
+-- A call copies its arguments, and these stages make some calls for each table. So they get only a part of the plan.
+CREATE FUNCTION _snowflake.is_repeated_stage(stage text) RETURNS boolean
+LANGUAGE sql IMMUTABLE RETURN stage = ANY ('{log,fill,index,recount,catch up,wait}'::text[]);
+
+CREATE FUNCTION _snowflake.repeated_stages_part(plan _snowflake.copy_plan) RETURNS _snowflake.copy_plan
+LANGUAGE plpgsql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    part _snowflake.copy_plan;
+BEGIN
+    part.m.job := (plan.m).job;
+    part.sources := plan.sources;
+    part.key_sources := plan.key_sources;
+    RETURN part;
+END
+$$;
+
 -- Follows a plan until the migration is done, or needs another review. A procedure that commits cannot pin
 -- search_path, so these two use only qualified names and no operator.
 CREATE PROCEDURE _snowflake.copy_follow_plan(INOUT plan _snowflake.copy_plan, INOUT run _snowflake.copy_run)
 LANGUAGE plpgsql AS $$
 DECLARE
+    part _snowflake.copy_plan;
     result record;
 BEGIN
     COMMIT;
     WHILE pg_catalog.textne(run.stage, 'review') AND pg_catalog.textne(run.stage, 'done') LOOP
-        result := _snowflake.copy_next(plan, run);
-        plan.sources := coalesce(result.sources, plan.sources);
+        IF _snowflake.is_repeated_stage(run.stage) THEN
+            result := _snowflake.copy_next(part, run);
+        ELSE
+            result := _snowflake.copy_next(plan, run);
+        END IF;
+        IF result.sources IS NOT NULL THEN  -- after the rehearsal, which comes first
+            plan.sources := result.sources;
+            part := _snowflake.repeated_stages_part(plan);
+        END IF;
         run := result.run;
         COMMIT;
     END LOOP;

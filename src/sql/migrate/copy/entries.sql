@@ -4,24 +4,13 @@
 -- A key source's queries read the relation `written`, which each use defines in a WITH clause. The functions that run
 -- them are STABLE, so that they use the round's snapshot.
 
-CREATE FUNCTION _snowflake.written_values(rels regclass[], log_starts tid[]) RETURNS SETOF record
+CREATE FUNCTION _snowflake.written_values(rels regclass[], log_starts tid[], past boolean) RETURNS SETOF record
     AS 'MODULE_PATHNAME_migrate', 'snowflake_written_values' LANGUAGE c STABLE STRICT;
 
 -- The map's cache answers for nearly all values.
 CREATE FUNCTION _snowflake.may_lack_sql(k _snowflake.key) RETURNS text
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     SELECT format('_snowflake.look_up(%L, old_id, -1::pg_catalog.int8) = -1', k.map)
-$$;
-
--- A query for the entries that the map lacks for a member's values. The live rows' keys have theirs by then, so a key
--- that is left is only in a deleted version.
-CREATE FUNCTION _snowflake.new_entries_query(k _snowflake.key, f _snowflake.member) RETURNS text
-LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
-    SELECT CASE WHEN NOT f.is_key THEN _snowflake.orphan_entries_query(k, old_ids, may_lack) ELSE format(
-        'SELECT old_id, _snowflake.nextval(%L) FROM (SELECT DISTINCT old_id FROM (%s) o WHERE old_id IS NOT NULL '
-        'AND %s AND NOT EXISTS (SELECT FROM %s m WHERE m.old_id = o.old_id)) unknown',
-        k.layout, old_ids, may_lack, k.map) END
-    FROM _snowflake.old_ids_sql(k, f, 'written m') old_ids, _snowflake.may_lack_sql(k) may_lack
 $$;
 
 -- Whether an index of each table gives the column's highest value at once.
@@ -35,39 +24,51 @@ BEGIN
 END
 $$;
 
+CREATE FUNCTION _snowflake.can_be_logged(root regclass) RETURNS boolean
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT bool_and(c.relkind = 'p' OR c.relkind = 'r' AND c.relpersistence <> 't' AND am.amname = 'heap')
+    FROM _snowflake.table_tree(root) part JOIN pg_class c ON c.oid = part LEFT JOIN pg_am am ON am.oid = c.relam
+$$;
+
 -- A key that the map lacks is in the log, and counts in a later round.
 CREATE FUNCTION _snowflake.highest_key_query(k _snowflake.key) RETURNS text
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     SELECT format('SELECT max(%s) FROM written k', CASE k.change
-        WHEN 'renumber' THEN format('_snowflake.look_up(%L, %s, 0::int8)', k.map, _snowflake.old_id_sql(k, k.col))
+        WHEN 'renumber' THEN format('_snowflake.look_up(%L, %s, 0::int8)', k.map,
+                                    _snowflake.old_id_sql(k, k.col, or_null => true))
         ELSE _snowflake.cast_sql(format('k.%I', k.col), _snowflake.base_type(k.tbl, k.col), 'int8', or_null => true)
     END)
 $$;
 
--- The source for a member that these tables have alike. `entries` is NULL unless this method keeps the key's map.
-CREATE FUNCTION _snowflake.key_source_of(
-    k _snowflake.key, is_key boolean, rels regclass[], entries text, activates boolean)
+-- The shadow method's triggers keep up its map themselves.
+CREATE FUNCTION _snowflake.rounds_keep_map(k _snowflake.key) RETURNS boolean
+LANGUAGE sql IMMUTABLE RETURN (k).change = 'renumber'::text AND NOT (k).has_map;
+
+-- The source for a key, or with `orphans`, their query, for a reference that these tables have alike.
+CREATE FUNCTION _snowflake.key_source_of(k _snowflake.key, rels regclass[], orphans text, activates boolean)
 RETURNS _snowflake.key_source LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     s _snowflake.key_source;
 BEGIN
     s.rels := rels;
-    s.is_key := is_key;
+    s.is_key := orphans IS NULL;
     s.key_number := k.number;
     s.key_table := k.tbl;
     s.key_column := k.col;
     s.key_attnum := (SELECT a.attnum FROM pg_attribute a WHERE (a.attrelid, a.attname) = (k.tbl, k.col));
-    s.map := CASE WHEN entries IS NOT NULL THEN k.map END;
-    s.layout := CASE WHEN NOT is_key AND k.kind <> 'integer' THEN k.layout END;
-    s.entries_query := entries;
-    IF is_key THEN
+    s.map := CASE WHEN _snowflake.rounds_keep_map(k) THEN k.map END;
+    s.layout := CASE WHEN NOT s.is_key AND k.kind <> 'integer' THEN k.layout END;
+    s.entries_query := orphans;
+    IF s.is_key THEN
         SELECT string_agg(quote_ident(col), ', '),
                string_agg(format('%I %s', col, format_type(_snowflake.base_type(k.tbl, col), -1)), ', ')
         INTO s.columns, s.typed_columns FROM unnest(ARRAY[k.col, k.time_from]) col WHERE col IS NOT NULL;
-        IF entries IS NOT NULL THEN
-            s.dating_query := _snowflake.late_entries_query(k, 'written k', _snowflake.may_lack_sql(k));
+        IF s.map IS NOT NULL THEN
+            s.entries_query := _snowflake.late_entries_query(k, 'written k', _snowflake.may_lack_sql(k));
         END IF;
-        IF activates AND NOT k.generates AND NOT _snowflake.leads_an_index(rels, k.col) THEN
+        IF activates AND NOT k.generates AND NOT _snowflake.leads_an_index(rels, k.col)
+           AND _snowflake.can_be_logged(k.tbl)
+        THEN
             s.highest_query := _snowflake.highest_key_query(k);
         END IF;
     END IF;
@@ -80,14 +81,15 @@ CREATE FUNCTION _snowflake.key_sources(m _snowflake.migration) RETURNS _snowflak
 LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
     SELECT ARRAY(
         SELECT s
-        FROM (SELECT k.number, f.is_key, array_agg(f.rel ORDER BY f.rel) AS rels,
-                     CASE WHEN f.remaps AND NOT k.has_map AND k.change = 'renumber'
-                          THEN _snowflake.new_entries_query(k, f) END AS entries
-              FROM unnest((m.job).keys) k JOIN unnest(m.family) f ON f.key_number = k.number AND f.changes
+        FROM (SELECT k.number, array_agg(f.rel ORDER BY f.rel) AS rels,
+                     CASE WHEN NOT f.is_key THEN _snowflake.orphan_entries_query(
+                         k, _snowflake.old_ids_sql(k, f, 'written m'), _snowflake.may_lack_sql(k)) END AS orphans
+              FROM unnest((m.job).keys) k JOIN unnest(m.family) f ON f.key_number = k.number
               JOIN pg_class c ON c.oid = f.rel AND c.relkind = 'r'
-              GROUP BY k.number, f.is_key, entries) alike
+              WHERE f.is_key OR f.remaps AND _snowflake.rounds_keep_map(k)
+              GROUP BY k.number, orphans) alike
         JOIN unnest((m.job).keys) k USING (number),
-        _snowflake.key_source_of(k, alike.is_key, alike.rels, alike.entries, (m.job).activate) s
+        _snowflake.key_source_of(k, alike.rels, alike.orphans, (m.job).activate) s
         WHERE coalesce(s.entries_query, s.highest_query) IS NOT NULL ORDER BY NOT s.is_key, s.key_number)
 $$;
 
@@ -106,26 +108,28 @@ LANGUAGE sql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
     SELECT ARRAY(SELECT ROW(rel, true, false, '(0,0)')::_snowflake.busy_table FROM unnest(s.rels) rel)
 $$;
 
--- A WITH clause for the live rows that were written to some of a key's own tables.
-CREATE FUNCTION _snowflake.written_keys_sql(s _snowflake.key_source, tables _snowflake.busy_table[]) RETURNS text
-LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+-- A WITH clause for the live rows that were written to some of a key's own tables, or for their logs' past versions.
+CREATE FUNCTION _snowflake.written_keys_sql(
+    s _snowflake.key_source, tables _snowflake.busy_table[], past boolean DEFAULT false)
+RETURNS text LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     RETURN (
         SELECT format('WITH written AS (%s) ', CASE
             WHEN count(*) FILTER (WHERE t.is_stale) = cardinality(s.rels)
             THEN format('SELECT %s FROM %s', s.columns, s.key_table)
             ELSE concat_ws(' UNION ALL ',
-                     format('SELECT * FROM _snowflake.written_values(%L, %L) logged(%s)',
+                     format('SELECT * FROM _snowflake.written_values(%L, %L, %L) logged(%s)',
                             coalesce(array_agg(t.rel::oid) FILTER (WHERE NOT t.is_stale), '{}'),
-                            coalesce(array_agg(t.log_start) FILTER (WHERE NOT t.is_stale), '{}'), s.typed_columns),
+                            coalesce(array_agg(t.log_start) FILTER (WHERE NOT t.is_stale), '{}'), past,
+                            s.typed_columns),
                      string_agg(format('SELECT %s FROM ONLY %s', s.columns, t.rel), ' UNION ALL ')
                          FILTER (WHERE t.is_stale)) END)
-        FROM unnest(tables) t);
+        FROM unnest(tables) t WHERE NOT (past AND t.is_stale));
 END
 $$;
 
 -- Gives the map the entries that it lacks for what was written to some of a source's tables. The keys of all are dated
--- together, so that they keep their order.
+-- together, so that they keep their order, and a past version counts only if no live row has its key.
 CREATE FUNCTION _snowflake.copy_extend_map(s _snowflake.key_source, tables _snowflake.busy_table[]) RETURNS void
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -137,7 +141,9 @@ BEGIN
         RETURN;
     ELSIF s.is_key THEN
         PERFORM _snowflake.copy_add_ids(s.key_table, s.key_attnum,
-                                        _snowflake.written_keys_sql(s, tables) || s.dating_query);
+                                        _snowflake.written_keys_sql(s, tables, past) || s.entries_query)
+        FROM unnest('{false,true}'::boolean[]) past;
+        RETURN;
     END IF;
     earlier_id := _snowflake.nextval(s.layout);
     FOREACH t IN ARRAY tables LOOP

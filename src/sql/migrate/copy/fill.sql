@@ -42,13 +42,14 @@ DECLARE
     rels regclass[] := ARRAY(SELECT s.rel FROM unnest(sources) s);
     busy _snowflake.busy_table[] := _snowflake.busy_tables(rels);
     busy_rels regclass[] := ARRAY(SELECT b.rel FROM unnest(busy) b);
-    parents _snowflake.busy_table[] := _snowflake.busy_tables(_snowflake.parent_tables(plan.key_sources, rels));
+    others _snowflake.busy_table[] := _snowflake.busy_tables(_snowflake.parent_tables(plan.key_sources, rels))
+                                      || _snowflake.bare_tables(run.bare_logs);
     keys _snowflake.key_source;
     written _snowflake.busy_table[];
     source _snowflake.copy_source;
 BEGIN
     FOREACH keys IN ARRAY plan.key_sources LOOP
-        written := _snowflake.written_tables(keys, CASE WHEN keys.is_key THEN busy || parents ELSE busy END);
+        written := _snowflake.written_tables(keys, CASE WHEN keys.is_key THEN busy || others ELSE busy END);
         PERFORM _snowflake.copy_extend_map(keys, written);
         IF recount THEN
             run.highest_keys := _snowflake.with_highest_key(coalesce(run.highest_keys, '{}'), keys,
@@ -57,6 +58,7 @@ BEGIN
             run.highest_keys := _snowflake.with_highest_key(run.highest_keys, keys, written);
         END IF;
     END LOOP;
+    run.bare_logs := _snowflake.empty_bare_logs(run.bare_logs);
     run.last_tables := busy;
     run.last_changes := 0;
     FOREACH source IN ARRAY sources LOOP
@@ -78,7 +80,8 @@ DECLARE
 BEGIN
     PERFORM _snowflake.lock(_snowflake.one_try((plan.m).job),
                             tables || _snowflake.parent_tables(plan.key_sources, tables)
-                            || ARRAY(SELECT k.key_table FROM unnest(plan.key_sources) k), 'ACCESS SHARE');
+                            || ARRAY(SELECT k.key_table FROM unnest(plan.key_sources) k
+                                     UNION SELECT l.rel FROM unnest(run.bare_logs) l), 'ACCESS SHARE');
     RETURN _snowflake.copy_sync(plan, run, sources, pages);
 END
 $$;

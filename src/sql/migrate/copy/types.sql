@@ -24,7 +24,6 @@ CREATE TYPE _snowflake.key_source AS (
     -- The rest are for the key itself.
     columns       text,     -- it and its time_from, as a list
     typed_columns text,
-    dating_query  text,     -- for the entries of live rows, with IDs for their times
     highest_query text      -- NULL if the swap need not be told the highest key
 );
 
@@ -35,6 +34,9 @@ CREATE TYPE _snowflake.busy_table AS (
     has_log   boolean,      -- its log has entries
     log_start tid
 );
+
+-- The log of a table that has no copy (bare_logs.sql).
+CREATE TYPE _snowflake.bare_log AS (rel regclass, stamp text, log_start tid);
 
 -- All that follows from the catalog. It holds for as long as the run's stamp stays the same.
 CREATE TYPE _snowflake.copy_plan AS (
@@ -63,6 +65,7 @@ CREATE TYPE _snowflake.copy_run AS (
     last_changes  bigint,   -- applied by the last round
     last_tables   _snowflake.busy_table[],  -- on which it worked
     highest_keys  jsonb,    -- by key number, for those with a highest_query; NULL until the recount
+    bare_logs     _snowflake.bare_log[],    -- from the recount on, too
     least_changes bigint,
     slow_rounds   int,      -- since least_changes fell
     awaited       text[],   -- older transactions

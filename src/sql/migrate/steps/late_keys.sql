@@ -34,7 +34,7 @@ FROM (SELECT old_id, at, count(*) OVER (PARTITION BY _snowflake.min_id(at + %4$L
             WHERE old_id IS NOT NULL AND %8$s AND NOT EXISTS (SELECT FROM %1$s m WHERE m.old_id = o.old_id)
             GROUP BY old_id) unknown
       ORDER BY at, old_id OFFSET 0) timed',
-        k.map, k.layout, _snowflake.epoch_id(k, 0), '1 microsecond', _snowflake.old_id_sql(k, k.col),
+        k.map, k.layout, _snowflake.epoch_id(k, 0), '1 microsecond', _snowflake.old_id_sql(k, k.col, or_null => true),
         _snowflake.late_time_sql(k, format('k.%I', k.col), 'k.' || quote_ident(k.time_from)), rows, is_new);
 END
 $$;

@@ -141,7 +141,7 @@ LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     holds boolean;
 BEGIN
-    holds := _snowflake.partition_holds(source, key, ids);
+    holds := _snowflake.partition_holds(source::text, key, ids);
     RAISE SQLSTATE 'SF001';  -- caught on the next line, which lets go of the lock
 EXCEPTION WHEN SQLSTATE 'SF001' THEN
     RETURN holds;
@@ -164,9 +164,9 @@ BEGIN
     IF _snowflake.seems_to_hold(source, _snowflake.partition_key(parent), ids) THEN
         PERFORM _snowflake.snapshots_await(patience);
     END IF;
-    source := _snowflake.lock_for_move(parent, ids, ARRAY(  -- dropping a foreign key locks its table wholly
-        SELECT k.conrelid FROM pg_constraint k WHERE k.confrelid IN (SELECT t.relid FROM pg_partition_tree(source) t)));
-    IF source IS NULL THEN
+    IF NOT _snowflake.lock_for_move(parent, ids, source::text, ARRAY(  -- dropping a foreign key locks its table wholly
+        SELECT k.conrelid FROM pg_constraint k WHERE k.confrelid IN (SELECT t.relid FROM pg_partition_tree(source) t)))
+    THEN
         RETURN QUERY SELECT * FROM _snowflake.add_empty_partitions(parent, step, local_times, from_ids, to_ids);
         RETURN;
     END IF;

@@ -166,16 +166,15 @@ void run_query(Query* query, const char* sql, const List* owners, ReturnSetInfo*
     CommandCounterIncrement();
 }
 
-// InvalidOid unless the constraint is a foreign key.
-Oid referenced_table(Oid constraint) {
+}  // namespace
+
+Oid snowflake::referenced_table(Oid constraint) {
     HeapTuple row = SearchSysCache1(CONSTROID, ObjectIdGetDatum(constraint));
     if (!HeapTupleIsValid(row)) return InvalidOid;
     const Oid table = reinterpret_cast<Form_pg_constraint>(GETSTRUCT(row))->confrelid;
     ReleaseSysCache(row);
     return table;
 }
-
-}  // namespace
 
 MemoryContext snowflake::begin_set(ReturnSetInfo* result) {
     if (result == nullptr || !IsA(result, ReturnSetInfo) ||
@@ -214,7 +213,8 @@ SNOWFLAKE_FUNCTION(snowflake_validate_unseen) {
     const Oid relation = PG_GETARG_OID(0);
     require_owner(relation);
     const char* constraint = NameStr(*PG_GETARG_NAME(1));
-    const Oid parent = referenced_table(get_relation_constraint_oid(relation, constraint, false));
+    const Oid parent =
+        snowflake::referenced_table(get_relation_constraint_oid(relation, constraint, false));
     const char* sql =
         psprintf("ALTER TABLE %s VALIDATE CONSTRAINT %s",
                  quote_qualified_identifier(get_namespace_name(get_rel_namespace(relation)),

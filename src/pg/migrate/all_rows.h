@@ -15,6 +15,9 @@ struct OwnQuery {
 // the caller owns every relation in it.
 OwnQuery prepare_on_all_rows(const char* sql, Oid argument_type = InvalidOid);
 
+// InvalidOid unless the constraint is a foreign key.
+Oid referenced_table(Oid constraint);
+
 // Gives a set-returning function's result its store. Returns the memory that the result lives in.
 MemoryContext begin_set(ReturnSetInfo* result);
 

@@ -43,7 +43,10 @@ void lower_frozen_xid(Oid table, TransactionId oldest) {
 
 }  // namespace
 
-void discard_indexes(Relation table) {
+void discard_storage(Relation table) {
+    CheckTableNotInUse(table, "migrate");
+    TransferPredicateLocksToHeapRelation(table);
+    set_new_file(table);
     List* indexes = RelationGetIndexList(table);
     for (int i = 0; i < list_length(indexes); i++) {
         Relation index = index_open(list_nth_oid(indexes, i), AccessExclusiveLock);
@@ -51,13 +54,6 @@ void discard_indexes(Relation table) {
         set_new_file(index);
         index_close(index, NoLock);
     }
-}
-
-void discard_storage(Relation table) {
-    CheckTableNotInUse(table, "migrate");
-    TransferPredicateLocksToHeapRelation(table);
-    set_new_file(table);
-    discard_indexes(table);
     if (OidIsValid(table->rd_rel->reltoastrelid)) {
         Relation toast = relation_open(table->rd_rel->reltoastrelid, AccessExclusiveLock);
         discard_storage(toast);

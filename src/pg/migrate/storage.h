@@ -10,10 +10,7 @@ namespace snowflake {
 // which would sync each to disk, so using one is an error until the table is rewritten.
 void discard_storage(Relation table);
 
-// The same for its indexes alone.
-void discard_indexes(Relation table);
-
-// As discard_storage(), and builds the indexes.
+// The same, and builds the indexes.
 void renew_storage(Relation table);
 
 // Exchanges the files of two indexes, or of two tables with their TOAST tables. `target` also takes

@@ -27,12 +27,12 @@ BEGIN
 END
 $$;
 
-CREATE FUNCTION _snowflake.partition_holds(partition regclass, key name, ids int8multirange) RETURNS boolean
+CREATE FUNCTION _snowflake.partition_holds(rows text, key name, ids int8multirange) RETURNS boolean
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET row_security = off AS $$
 DECLARE
     holds boolean;
 BEGIN
-    EXECUTE format('SELECT EXISTS (SELECT FROM %s WHERE %2$I >= lower($1) AND $1 @> %2$I::bigint)', partition, key)
+    EXECUTE format('SELECT EXISTS (SELECT FROM %s WHERE %2$I >= lower($1) AND $1 @> %2$I::bigint)', rows, key)
         INTO holds USING ids;
     RETURN holds;
 END
@@ -42,18 +42,19 @@ $$;
 CREATE FUNCTION _snowflake.has_serializable_readers(rel regclass) RETURNS boolean
 LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
     SELECT EXISTS (
-        SELECT FROM pg_locks l JOIN pg_database d ON d.oid = l.database LEFT JOIN pg_index i ON i.indexrelid = l.relation
+        SELECT FROM pg_locks l JOIN pg_database d ON d.oid = l.database
+        LEFT JOIN pg_index i ON i.indexrelid = l.relation
         WHERE l.mode = 'SIReadLock' AND d.datname = current_database()
           AND coalesce(i.indrelid, l.relation) IN (SELECT t.relid FROM pg_partition_tree(rel) t))
 $$;
 
--- Returns the default partition, if it holds any of these IDs. The parent is locked too: a query that was planned
--- before the move and ran after it would look for the rows in the wrong place.
+-- Returns whether `rows`, the default partition's, have any of these IDs. The parent is locked too: a query that was
+-- planned before the move and ran after it would look for the rows in the wrong place.
 --
 -- What a SERIALIZABLE transaction has read is noted by table, and nothing can note it for another. A write to a moved
 -- row would then pass unnoticed, so this lets go and tries again until the transactions that overlap it have ended.
-CREATE FUNCTION _snowflake.lock_for_move(parent regclass, ids int8multirange, wholly regclass[])
-RETURNS regclass
+CREATE FUNCTION _snowflake.lock_for_move(parent regclass, ids int8multirange, rows text, wholly regclass[])
+RETURNS boolean
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     source regclass := _snowflake.default_partition(parent);
@@ -62,12 +63,12 @@ BEGIN
     LOOP
         BEGIN
             PERFORM _snowflake.lock_around(parent, parent || wholly);
-            IF NOT _snowflake.partition_holds(source, _snowflake.partition_key(parent), ids) THEN
-                RETURN NULL;
+            IF NOT _snowflake.partition_holds(rows, _snowflake.partition_key(parent), ids) THEN
+                RETURN false;
             END IF;
             PERFORM _snowflake.check_rows_can_move(source);
             IF NOT _snowflake.has_serializable_readers(source) THEN
-                RETURN source;
+                RETURN true;
             END IF;
             RAISE object_in_use USING
                 MESSAGE = format('cannot move rows out of %s', source),

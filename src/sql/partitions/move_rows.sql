@@ -8,6 +8,14 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     WHERE k.conparentid = 0 AND k.confrelid IN (SELECT t.relid FROM pg_partition_tree(source) t)
 $$;
 
+-- For a FROM clause: the keys of a partition's rows, and of those that only older snapshots can see.
+CREATE FUNCTION _snowflake.all_keys_sql(source regclass, key name) RETURNS text
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT format('(SELECT %I FROM %s%s) r', key, source,
+                  string_agg(format(' UNION ALL SELECT %I FROM %s', key, _snowflake.past_rows_sql(t.relid)), ''))
+    FROM pg_partition_tree(source) t WHERE t.isleaf
+$$;
+
 CREATE FUNCTION _snowflake.check_rows_stay_published(source regclass, target regclass) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -28,19 +36,19 @@ $$;
 CREATE FUNCTION _snowflake.add_partitions_with_rows(
     parent regclass, ids int8multirange, step interval, local_times timestamp[], from_ids bigint[], to_ids bigint[])
 RETURNS SETOF regclass
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET DateStyle = ISO AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    source regclass := _snowflake.lock_for_move(parent, ids, ARRAY(
-        SELECT k.conrelid FROM _snowflake.keys_to_partition(_snowflake.default_partition(parent)) k));
+    source regclass := _snowflake.default_partition(parent);
     added regclass[];
     statement text;
 BEGIN
-    IF source IS NULL THEN
+    IF NOT _snowflake.lock_for_move(parent, ids, _snowflake.all_keys_sql(source, _snowflake.partition_key(parent)),
+                                    ARRAY(SELECT k.conrelid FROM _snowflake.keys_to_partition(source) k))
+    THEN
         RETURN QUERY SELECT * FROM _snowflake.add_empty_partitions(parent, step, local_times, from_ids, to_ids);
         RETURN;
     END IF;
-    PERFORM _snowflake.move_versions(parent, format('SELECT _snowflake.add_empty_partitions(%L, %L, %L, %L, %L)',
-                                                    parent, step, local_times, from_ids, to_ids));
+    PERFORM _snowflake.move_versions(parent, step, local_times, from_ids, to_ids);
     added := ARRAY(SELECT b.partition FROM _snowflake.partition_bounds(parent) b
                    WHERE b.from_id = ANY (from_ids) ORDER BY b.from_id);
     PERFORM _snowflake.check_rows_stay_published(source, added[1]);

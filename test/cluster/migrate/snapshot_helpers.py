@@ -13,7 +13,8 @@ CREATE FUNCTION noise() RETURNS text LANGUAGE sql
 CREATE TABLE t (id {0} PRIMARY KEY, name int UNIQUE DEFAULT nextval('names'), body text);
 CREATE TABLE c (t_id {1} REFERENCES t ON DELETE CASCADE, amount int);
 CREATE INDEX ON c (t_id);
-INSERT INTO t (body) SELECT CASE WHEN g % 4 = 0 OR g < 30 THEN noise() END FROM generate_series(1, 120) g;
+INSERT INTO t (body) SELECT CASE WHEN g % 4 = 0 OR g < 30 THEN noise() END
+FROM generate_series(1, 120) g;
 INSERT INTO c SELECT id, name FROM t"""
 CHANGES = ["UPDATE t SET body = noise() WHERE name % 7 = {0} OR name BETWEEN 20 AND 30",
            "UPDATE c SET amount = amount + 1 WHERE amount % 3 = 0",
@@ -41,7 +42,7 @@ def take_snapshot(conn, level="REPEATABLE READ"):
 
 
 class Snapshots(ExitStack):
-    """For `with`. `connect` gives a reader, and `settle` waits until it sees all that is written."""
+    """For `with`. `connect` gives a reader, and `settle` waits until it sees all writes."""
 
     def __init__(self, conn, connect, settle=lambda: None):
         super().__init__()

@@ -138,6 +138,7 @@ def test_vacuum_cuts_the_table_back_past_the_pages_that_were_copied(db, half_cop
 def test_sql_cannot_change_a_work_table(copied):
     copy = "_snowflake.copy_%d" % one(copied, "SELECT 't'::regclass::oid")
     for statement in (f"DELETE FROM {copy}", f"REFRESH MATERIALIZED VIEW {copy}",
+                      f"SELECT _snowflake.copy_versions('t', '{copy}')",
                       f"REFRESH MATERIALIZED VIEW CONCURRENTLY {copy}"):
         assert refusal(copied, statement).sqlstate == "42809"
 

@@ -64,6 +64,4 @@ def test_locking_with_a_snapshot_from_before_the_swap_does_not_skip_its_row(serv
             wait_for_a_request("advisory")
             taking = pool.submit(writer.execute, "EXECUTE take")  # takes its snapshot, then locks
             wait_for_a_request("relation")
-        with fails("40001"):
-            taking.result()
-        assert writer.execute("EXECUTE take").rowcount == 1
+        assert taking.result().rowcount == 1

@@ -80,9 +80,9 @@ def test_the_migration_s_own_transaction_is_unseen_as_a_whole(server, owner):
 def test_children_and_a_materialized_view(server, owner):
     owner.execute("""
         CREATE TABLE t (id serial PRIMARY KEY, n int);
-        CREATE TABLE kid (gone int, n int, more text, id int NOT NULL);
+        CREATE TABLE kid (gone int, more text, LIKE t);
         ALTER TABLE kid DROP gone, INHERIT t;
-        INSERT INTO t (n) VALUES (1), (2); INSERT INTO kid VALUES (3, 'three', 3), (4, 'four', 4);
+        INSERT INTO t (n) VALUES (1), (2); INSERT INTO kid VALUES ('three', 3, 3), ('four', 4, 4);
         ALTER TABLE t ADD late int DEFAULT 9;
         CREATE MATERIALIZED VIEW m AS TABLE t; CREATE UNIQUE INDEX ON m (id)""")
     rows = """SELECT array(SELECT t::text FROM t ORDER BY id) || array(SELECT more FROM kid)
@@ -112,6 +112,20 @@ def test_an_older_writer_overwrites_nothing(server, owner, write, sqlstate):
             writer.execute(write)
 
 
+def test_a_read_committed_lock_does_not_pass_over_a_row_that_has_changed(server, owner):
+    make_family(owner, "serial")
+    with another(server, owner) as writer, ThreadPoolExecutor() as pool:
+        writer.execute("PREPARE write(text) AS SELECT $1 FROM t WHERE name = 7 FOR UPDATE")
+        owner.execute("SELECT pg_advisory_lock(1)")
+        writing = pool.submit(writer.execute, "EXECUTE write(pg_advisory_lock(1)::text)")
+        wait_until(lambda: one(owner, f"SELECT pg_blocking_pids({writer.info.backend_pid})"))
+        change(owner, 0)
+        migrate(owner, "t")
+        owner.execute("SELECT pg_advisory_unlock(1)")
+        with fails("40001"):
+            writing.result()
+
+
 def test_write_skew_is_still_caught(server, owner):
     owner.execute("CREATE TABLE t (id serial PRIMARY KEY, is_on bool);"
                   "INSERT INTO t (is_on) VALUES (true), (true)")
@@ -138,6 +152,29 @@ def test_a_queued_statement_reads_through_a_stable_function(server, owner):
         assert size.result() == 120
 
 
+def test_a_table_that_event_triggers_write_to(server, owner):
+    owner.execute("CREATE TABLE t (id serial PRIMARY KEY, tag text); CREATE INDEX ON t (tag);"
+                  "INSERT INTO t (tag) VALUES ('first')")
+    with superuser(server, owner) as admin:
+        admin.execute("""
+            CREATE FUNCTION audit() RETURNS event_trigger LANGUAGE plpgsql AS $$ BEGIN
+                INSERT INTO public.t SELECT -currval, tg_event FROM nextval('public.own') currval;
+            END $$;
+            CREATE SEQUENCE own; GRANT ALL ON own TO PUBLIC;
+            CREATE EVENT TRIGGER ends ON ddl_command_end EXECUTE FUNCTION audit();
+            CREATE EVENT TRIGGER starts ON ddl_command_start EXECUTE FUNCTION audit()""")
+    migrate(owner, "t")
+    assert one(owner, "SELECT count(*) = currval('own') + 1 FROM t")
+    assert_clean(server, owner)
+
+
+def test_a_rewrite_lets_no_foreign_key_go_unchecked(owner):
+    make_family(owner, "serial")
+    with fails("2BP01"):
+        owner.execute("SELECT _snowflake.execute('ALTER TABLE c ALTER t_id TYPE int USING -t_id',"
+                      " current_user::regrole, false, 'public')")
+
+
 @pytest.fixture
 def outgrown(server, owner):
     """A widened table with one row whose ID does not fit an integer, and another connection."""
@@ -158,6 +195,14 @@ def test_a_deleted_row_that_cannot_be_converted_must_be_out_of_sight(owner, outg
     assert column_type(owner, "t", "id") == "integer"
 
 
+def test_an_undo_that_renumbers_gives_that_row_an_old_key_last(owner, outgrown):
+    owner.execute("INSERT INTO t (name) VALUES (-1)")
+    take_snapshot(outgrown)
+    owner.execute("DELETE FROM t WHERE name = 0")
+    undo(owner, "t", renumber=True)
+    assert dict(outgrown.execute("SELECT name, id FROM t WHERE name < 1")) == {-1: 121, 0: 122}
+
+
 def test_one_that_the_migration_s_transaction_deleted_counts_until_it_commits(owner, outgrown):
     script = "BEGIN; DELETE FROM t WHERE name = 0; CALL snowflake_migrate_undo('t')"
     owner.execute(script)
@@ -166,6 +211,7 @@ def test_one_that_the_migration_s_transaction_deleted_counts_until_it_commits(ow
         owner.execute("COMMIT")
     assert one(outgrown, "SELECT count(*) FROM t") == 121
     outgrown.execute("COMMIT")
+    assert one(owner, "SELECT count(*) FROM pg_policy") == 0
     owner.execute(script + "; COMMIT")
     assert column_type(owner, "t", "id") == "integer"
 

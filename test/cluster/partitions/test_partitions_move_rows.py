@@ -96,7 +96,7 @@ def test_a_move_that_cannot_be_safe_changes_nothing(events, obstacle, sqlstate):
     'ALTER TABLE "Events" ADD late int NOT NULL DEFAULT 7',
     "RESET ROLE; CREATE PUBLICATION everything FOR ALL TABLES; SET ROLE row_mover",
     """RESET ROLE; ALTER TABLE notes OWNER TO postgres; GRANT SELECT ON notes TO row_mover;
-       SET ROLE row_mover"""], ids=["stale generated column", "added column", "published", "owners"])
+       SET ROLE row_mover"""], ids=["stale value", "added column", "published", "owners"])
 def test_rows_keep_their_values(events, oddity):
     events.execute(oddity)
     before = events.execute(STATE).fetchone()

@@ -19,7 +19,7 @@ FROM generate_series(0, 7) g"""
 CREATE = "SELECT count(*) FROM snowflake_create_partitions('post', '1 day', %s)"
 MOVE = CREATE % "'2025-01-01Z', '2025-01-03Z', move_rows => true"
 ROWS = """SELECT array(SELECT n FROM post ORDER BY id)
-                 || array(SELECT n FROM post WHERE id < snowflake_min_id('2025-01-02Z') ORDER BY id)"""
+    || array(SELECT n FROM post WHERE id < snowflake_min_id('2025-01-02Z') ORDER BY id)"""
 
 
 def test_older_snapshots_find_each_row_once(server, db):
@@ -36,6 +36,24 @@ def test_older_snapshots_find_each_row_once(server, db):
                           check=False)
         assert "has been migrated since" in dump.stderr
     assert one(db, "SELECT array_agg(n ORDER BY id) FROM rest") == [4, 5, -6]
+
+
+def test_rows_that_only_an_older_snapshot_sees_move_too(server, db):
+    db.execute(SCHEMA)
+    before = one(db, ROWS)
+    with server.connect(db.info.dbname) as reader:
+        reader.execute("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1")
+        db.execute("DELETE FROM post")
+        assert one(db, MOVE) == 2
+        assert one(reader, ROWS) == before
+
+
+def test_checks_run_as_the_owner(db):
+    db.execute(SCHEMA)
+    db.execute("""CREATE ROLE post_owner; GRANT CREATE ON SCHEMA public TO post_owner;
+                  ALTER TABLE post OWNER TO post_owner; ALTER TABLE rest OWNER TO post_owner;
+                  ALTER TABLE post ADD CHECK (pg_read_file('PG_VERSION') <> n::text)""")
+    assert refusal(db, MOVE).sqlstate == "42501"
 
 
 def test_a_move_waits_for_serializable_transactions_that_overlap_a_reader(server, db):

@@ -3,6 +3,7 @@
 // every version.
 #include "pg/migrate/versions/alter_type.h"
 
+#include "pg/migrate/all_rows.h"
 #include "pg/migrate/versions/transfer.h"
 
 namespace snowflake {
@@ -23,6 +24,28 @@ const AlterTableStmt* as_change_of_type(const char* statement) {
     return nullptr;
 }
 
+// ALTER TABLE would make a foreign key again, and check it on the emptied table.
+void require_no_foreign_key(Relation table, int column) {
+    ScanKeyData keys[3];
+    ScanKeyInit(&keys[0], Anum_pg_depend_refclassid, BTEqualStrategyNumber, F_OIDEQ,
+                ObjectIdGetDatum(RelationRelationId));
+    ScanKeyInit(&keys[1], Anum_pg_depend_refobjid, BTEqualStrategyNumber, F_OIDEQ,
+                ObjectIdGetDatum(RelationGetRelid(table)));
+    ScanKeyInit(&keys[2], Anum_pg_depend_refobjsubid, BTEqualStrategyNumber, F_INT4EQ,
+                Int32GetDatum(column));
+    Relation catalog = table_open(DependRelationId, AccessShareLock);
+    SysScanDesc scan = systable_beginscan(catalog, DependReferenceIndexId, true, nullptr, 3, keys);
+    for (HeapTuple row = nullptr; (row = systable_getnext(scan)) != nullptr;) {
+        const auto* user = reinterpret_cast<Form_pg_depend>(GETSTRUCT(row));
+        if (user->classid == ConstraintRelationId && OidIsValid(referenced_table(user->objid)))
+            ereport(ERROR, errcode(ERRCODE_DEPENDENT_OBJECTS_STILL_EXIST),
+                    errmsg("foreign key \"%s\" has not been dropped for the rewrite",
+                           get_constraint_name(user->objid)));
+    }
+    systable_endscan(scan);
+    table_close(catalog, AccessShareLock);
+}
+
 // A partition or a child can have its columns in another order, so each table parses for itself.
 Rewrite* set_aside(Relation table, const AlterTableStmt* alter) {
     TupleDesc columns = RelationGetDescr(table);
@@ -37,6 +60,7 @@ Rewrite* set_aside(Relation table, const AlterTableStmt* alter) {
         if (command->subtype != AT_AlterColumnType) continue;
         const int column = get_attnum(RelationGetRelid(table), command->name);
         if (column <= 0) continue;  // the statement will fail
+        require_no_foreign_key(table, column);
         rewrite.changed = bms_add_member(rewrite.changed, column);
         const Node* written = castNode(ColumnDef, command->def)->raw_default;
         if (written == nullptr) continue;

@@ -46,8 +46,26 @@ Destination* open_destination(Oid table, const Aside& aside) {
     return to;
 }
 
-// `old_tables` are those that the parent's tree had before.
-void distribute(const Aside& aside, Relation parent, const List* old_tables) {
+// A rollback takes back what is written to a table only if it takes the table too.
+List* new_partitions(Relation parent, const List* old_tables) {
+    PartitionKey key = RelationGetPartitionKey(parent);
+    bool fits = key != nullptr && key->strategy == PARTITION_STRATEGY_RANGE &&
+                key->partnatts == 1 && key->partattrs[0] != 0;
+    List* added = list_difference_oid(find_inheritance_children(RelationGetRelid(parent), NoLock),
+                                      old_tables);
+    for (int i = 0; fits && i < list_length(added); i++) {
+        Relation table = table_open(list_nth_oid(added, i), AccessExclusiveLock);
+        fits = table->rd_createSubid >= GetCurrentSubTransactionId();
+        table_close(table, NoLock);
+    }
+    if (!fits)
+        ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+                errmsg("\"%s\" is not range-partitioned on a column, or was given an old table",
+                       RelationGetRelationName(parent)));
+    return added;
+}
+
+void distribute(const Aside& aside, Relation parent, const List* added) {
     PartitionKey key = RelationGetPartitionKey(parent);
     PartitionDirectory directory = CreatePartitionDirectory(CurrentMemoryContext, false);
     Routes routes{
@@ -57,13 +75,17 @@ void distribute(const Aside& aside, Relation parent, const List* old_tables) {
     List* destinations = list_make1(open_destination(aside.table, aside));
     for (int i = 0; i < routes.partitions->nparts; i++) {
         const Oid partition = routes.partitions->oids[i];
-        if (list_member_oid(old_tables, partition)) continue;
+        if (!list_member_oid(added, partition)) continue;
         routes.destinations[i] = list_length(destinations);
         destinations = lappend(destinations, open_destination(partition, aside));
     }
     transfer(aside.holder, destinations, route, &routes);
     DestroyPartitionDirectory(directory);
-    for (auto* to : Each<Destination>{destinations}) to->close(to != linitial(destinations));
+    for (auto* to : Each<Destination>{destinations}) {
+        const bool is_new = to != linitial(destinations);
+        if (is_new) pgstat_count_heap_insert(to->table, to->live_rows);  // for autovacuum
+        to->close(is_new);
+    }
     aside.drop();
 }
 
@@ -90,30 +112,30 @@ List* set_default_aside(Oid parent) {
 
 }  // namespace
 
-// Empties a table's default partition, runs a statement that makes partitions, and gives each row
-// to the one that it then belongs in.
+// Empties a table's default partition, calls add_empty_partitions() with the same arguments, and
+// gives each row to the partition that it then belongs in.
 SNOWFLAKE_FUNCTION(snowflake_move_versions) {
     PreventCommandIfReadOnly("moving rows");
     PreventCommandIfParallelMode("moving rows");
     const Oid id = PG_GETARG_OID(0);
-    const char* statement = text_to_cstring(PG_GETARG_TEXT_PP(1));
     require_owner(id);
     LockRelationOid(id, AccessExclusiveLock);
     const List* old_tables = find_inheritance_children(id, NoLock);
     const List* asides = set_default_aside(id);
+    Oid types[] = {REGCLASSOID, INTERVALOID, TIMESTAMPARRAYOID, INT8ARRAYOID, INT8ARRAYOID};
+    Datum arguments[lengthof(types)];
+    for (size_t i = 0; i < lengthof(types); i++) arguments[i] = PG_GETARG_DATUM(i);
     SPI_connect();
-    SPI_execute(statement, false, 0);
+    guarded(list_make1_oid(owner_of(id)), [&] {
+        SPI_execute_with_args("SELECT _snowflake.add_empty_partitions($1, $2, $3, $4, $5)",
+                              lengthof(types), types, arguments, nullptr, false, 0);
+    });
     SPI_finish();
 
     Relation parent = table_open(id, NoLock);
-    PartitionKey key = RelationGetPartitionKey(parent);
-    if (key == nullptr || key->strategy != PARTITION_STRATEGY_RANGE || key->partnatts != 1 ||
-        key->partattrs[0] == 0)
-        ereport(
-            ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-            errmsg("\"%s\" is not range-partitioned on a column", RelationGetRelationName(parent)));
-    guarded(list_make1_oid(parent->rd_rel->relowner), [&] {
-        for (const auto* aside : Each<Aside>{asides}) distribute(*aside, parent, old_tables);
+    const List* added = new_partitions(parent, old_tables);
+    as_owner(parent->rd_rel->relowner, [&] {
+        for (const auto* aside : Each<Aside>{asides}) distribute(*aside, parent, added);
     });
     table_close(parent, NoLock);
     PG_RETURN_VOID();

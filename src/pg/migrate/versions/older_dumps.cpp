@@ -4,14 +4,13 @@
 // with the new rows, and lose the indexes that were made again. It runs no code of ours, but it
 // does print each table's policies. So we leave a policy that only older snapshots can see: made
 // before all transactions, and dropped by this one. Printing its constant fails.
-#include "pg/migrate/owner.h"
+#include "pg/migrate/versions/older_dumps.h"
+
 #include "pg/migrate/versions/page_edit.h"
 
 using namespace snowflake;
 
 namespace {
-
-List* changed_tables = NIL;  // in TopTransactionContext
 
 // It lets every row pass, and is only for a superuser.
 HeapTuple form_policy(Relation policies, Oid table, Oid type) {
@@ -36,8 +35,21 @@ HeapTuple form_policy(Relation policies, Oid table, Oid type) {
     return heap_form_tuple(RelationGetDescr(policies), values, nulls);
 }
 
+bool policy_exists(Oid id) {
+    ScanKeyData key;
+    ScanKeyInit(&key, Anum_pg_policy_oid, BTEqualStrategyNumber, F_OIDEQ, ObjectIdGetDatum(id));
+    Relation policies = table_open(PolicyRelationId, AccessShareLock);
+    SysScanDesc scan = systable_beginscan(policies, PolicyOidIndexId, true, nullptr, 1, &key);
+    const bool exists = systable_getnext(scan) != nullptr;
+    systable_endscan(scan);
+    table_close(policies, AccessShareLock);
+    return exists;
+}
+
+}  // namespace
+
 // Freezing is not undone by a rollback, which would leave the policy in force. So it comes last.
-void leave_policies(const List* tables) {
+void snowflake::fail_older_dumps(const List* tables) {
     const Oid type = GetSysCacheOid2(TYPENAMENSP, Anum_pg_type_oid, CStringGetDatum("dump_guard"),
                                      ObjectIdGetDatum(get_namespace_oid("_snowflake", true)));
     if (!OidIsValid(type)) return;
@@ -61,46 +73,6 @@ void leave_policies(const List* tables) {
     table_close(policies, RowExclusiveLock);
     CommandCounterIncrement();
     PopActiveSnapshot();
-}
-
-void at_transaction_end(XactEvent event, void* argument) {
-    List* tables = changed_tables;
-    changed_tables = NIL;
-    if (tables == NIL) return;
-    if (event == XACT_EVENT_PRE_PREPARE)
-        ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-                errmsg("cannot PREPARE a transaction that has migrated a table or moved its rows"),
-                errhint("Do that in a transaction that ends with COMMIT."));
-    if (event != XACT_EVENT_PRE_COMMIT) return;
-    list_sort(tables, list_oid_cmp);
-    list_deduplicate_oid(tables);
-    leave_policies(tables);
-}
-
-bool policy_exists(Oid id) {
-    ScanKeyData key;
-    ScanKeyInit(&key, Anum_pg_policy_oid, BTEqualStrategyNumber, F_OIDEQ, ObjectIdGetDatum(id));
-    Relation policies = table_open(PolicyRelationId, AccessShareLock);
-    SysScanDesc scan = systable_beginscan(policies, PolicyOidIndexId, true, nullptr, 1, &key);
-    const bool exists = systable_getnext(scan) != nullptr;
-    systable_endscan(scan);
-    table_close(policies, AccessShareLock);
-    return exists;
-}
-
-}  // namespace
-
-// For a table on which this transaction holds ACCESS EXCLUSIVE when it commits.
-SNOWFLAKE_FUNCTION(snowflake_fail_older_dumps) {
-    static bool is_registered = false;
-    PreventCommandIfReadOnly("guarding against older dumps");
-    require_owner(PG_GETARG_OID(0));
-    if (!is_registered) RegisterXactCallback(at_transaction_end, nullptr);
-    is_registered = true;
-    MemoryContext caller = MemoryContextSwitchTo(TopTransactionContext);
-    changed_tables = lappend_oid(changed_tables, PG_GETARG_OID(0));
-    MemoryContextSwitchTo(caller);
-    PG_RETURN_VOID();
 }
 
 // The value is the policy's OID. That exists only if the commit failed at the last moment, and then

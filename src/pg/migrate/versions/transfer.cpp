@@ -1,84 +1,39 @@
 #include "pg/migrate/versions/transfer.h"
 
 #include "pg/migrate/storage.h"
+#include "pg/migrate/versions/commit.h"
 
 namespace snowflake {
-namespace {
 
-constexpr int kWaitForReadersMs = 1000;
-constexpr int kPollMs = 10;
-
-// The transaction that has left out a version which it removed itself. A snapshot that is taken at
-// any time before it commits would miss that.
-TransactionId omitting_transaction = InvalidTransactionId;
-
-bool is_seen_as_running(TransactionId xid) {
-    int count = 0;
-    pfree(GetCurrentVirtualXIDs(xid, true, false, PROC_IS_AUTOVACUUM | PROC_IN_VACUUM, &count));
-    return count > 0;
-}
-
-// Those that wait for our locks will not end, so the wait is short.
-void require_unseen(TransactionId remover, const char* reason) {
-    for (int waited_ms = 0; is_seen_as_running(remover); waited_ms += kPollMs) {
-        if (waited_ms >= kWaitForReadersMs)
-            ereport(
-                ERROR, errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
-                errmsg("another transaction may still see a row that cannot be converted"),
-                errdetail("The row has been updated or deleted. Converting it gave: %s.", reason),
-                TransactionIdIsCurrentTransactionId(remover)
-                    ? errhint("Commit that change first, and migrate in another transaction.")
-                    : errhint("Let the transactions that began before that change end, and "
-                              "run this again."));
-        CHECK_FOR_INTERRUPTS();
-        pg_usleep(kPollMs * 1000L);
-    }
-}
-
-void at_transaction_end(XactEvent event, void* argument) {
-    const TransactionId omitting = omitting_transaction;
-    omitting_transaction = InvalidTransactionId;
-    if (event == XACT_EVENT_PRE_COMMIT && TransactionIdIsCurrentTransactionId(omitting))
-        require_unseen(omitting, "a value that does not fit the new type");
-}
-
-void note_omission(TransactionId remover) {
-    static bool is_registered = false;
-    if (!TransactionIdIsCurrentTransactionId(remover)) return;
-    if (!is_registered) RegisterXactCallback(at_transaction_end, nullptr);
-    is_registered = true;
-    if (!TransactionIdIsCurrentTransactionId(omitting_transaction))
-        omitting_transaction = GetCurrentTransactionId();
-}
-
-}  // namespace
-
+// The holder is a materialized view with no columns, so that no statement can read or write its
+// rows. While it is open, none can alter it.
 Aside* Aside::take(Relation table) {
     CheckTableNotInUse(table, "rewrite");
     lock_toast_table(table, AccessExclusiveLock);
     const Oid id = RelationGetRelid(table);
-    const Datum toast_options = options_of(table->rd_rel->reltoastrelid);
-    const Aside aside{id,
-                      heap_create_with_catalog(
-                          psprintf("snowflake_aside_%u", id), RelationGetNamespace(table),
-                          table->rd_rel->reltablespace, InvalidOid, InvalidOid, InvalidOid,
-                          table->rd_rel->relowner, table->rd_rel->relam, CreateTemplateTupleDesc(0),
-                          NIL, RELKIND_RELATION, table->rd_rel->relpersistence, false, false,
-                          ONCOMMIT_NOOP, 0, false, true, true, id, nullptr),
-                      CreateTupleDescCopyConstr(RelationGetDescr(table))};
+    const Form_pg_class about = table->rd_rel;
+    const Datum toast_options = options_of(about->reltoastrelid);
+    TupleDesc columns = CreateTupleDescCopyConstr(RelationGetDescr(table));
+    const Oid holder = heap_create_with_catalog(
+        psprintf("snowflake_aside_%u", id), about->relnamespace, about->reltablespace, InvalidOid,
+        InvalidOid, InvalidOid, about->relowner, about->relam, CreateTemplateTupleDesc(0), NIL,
+        RELKIND_MATVIEW, about->relpersistence, false, false, ONCOMMIT_NOOP, 0, false, true, true,
+        id, nullptr);
     CommandCounterIncrement();
     TransferPredicateLocksToHeapRelation(table);
-    exchange_files(aside.holder, id);
+    exchange_files(holder, id);
     CommandCounterIncrement();
-    name_toast_table(aside.holder);
+    name_toast_table(holder);
     NewRelationCreateToastTable(id, toast_options);
-    discard_indexes(table);
+    reindex_table(id, 0);
     CommandCounterIncrement();
+    const Aside aside{id, table_open(holder, AccessExclusiveLock), columns};
     return shallow_copy(&aside);
 }
 
 void Aside::drop() const {
-    const ObjectAddress object{RelationRelationId, holder, 0};
+    const ObjectAddress object{RelationRelationId, RelationGetRelid(holder), 0};
+    table_close(holder, NoLock);
     performDeletion(&object, DROP_RESTRICT, PERFORM_DELETION_INTERNAL | PERFORM_DELETION_QUIETLY);
     CommandCounterIncrement();
 }
@@ -115,8 +70,7 @@ const char* carry_over(const Version& version, VersionReader* reader, Conversion
     return error;
 }
 
-void transfer(Oid source, const List* destinations, Router router, void* context) {
-    Relation rows = table_open(source, AccessExclusiveLock);
+void transfer(Relation rows, const List* destinations, Router router, void* context) {
     CommandCounterIncrement();
     PushActiveSnapshot(GetLatestSnapshot());
     hold_horizon(rows);
@@ -128,17 +82,18 @@ void transfer(Oid source, const List* destinations, Router router, void* context
     UpdateActiveSnapshotCommandId();
     VersionReader* reader = VersionReader::open(rows, GetActiveSnapshot(), oldest);
     reader->scan(0, reader->pages, [&](const Version& version) {
-        const auto* to = static_cast<Destination*>(
+        auto* to = static_cast<Destination*>(
             list_nth(destinations, router != nullptr ? router(context, version) : 0));
-        if (const char* error = carry_over(version, reader, to->conversion, to->writer)) {
+        to->live_rows += version.fate == Fate::kLive ? 1 : 0;
+        if (const char* error = carry_over(version, reader, to->conversion, to->writer))
             require_unseen(version.xmax(), error);
-            note_omission(version.xmax());
-        }
     });
     for (auto* destination : Each<Destination>{destinations}) destination->writer->close();
+    if (!RelationIsPermanent(rows))  // a view's saved rows, on their way back
+        end_standby_snapshots(static_cast<Destination*>(linitial(destinations))->table,
+                              reader->newest_lost);
     reader->close();
     PopActiveSnapshot();
-    table_close(rows, NoLock);
 }
 
 }  // namespace snowflake

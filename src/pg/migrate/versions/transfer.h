@@ -9,10 +9,9 @@ namespace snowflake {
 // A table's rows, which wait in a relation of their own while the emptied table is changed.
 struct Aside {
     Oid table;
-    Oid holder;
+    Relation holder;
     TupleDesc columns;  // as they were
 
-    // The table's indexes are unusable until it is reindexed.
     static Aside* take(Relation table);
     void drop() const;
 };
@@ -22,6 +21,7 @@ struct Destination {
     Relation table;
     Conversion* conversion;
     VersionWriter* writer;
+    int64 live_rows;
 
     // The caller then tells the conversion what to compute from `columns`.
     static Destination* open(Oid table, Oid source, TupleDesc columns);
@@ -34,7 +34,7 @@ struct Destination {
 using Router = int (*)(void* context, const Version& version);
 
 // Without a router, all go to the first.
-void transfer(Oid source, const List* destinations, Router router = nullptr,
+void transfer(Relation rows, const List* destinations, Router router = nullptr,
               void* context = nullptr);
 
 // Converts a version and adds it. Returns null, or why a past version had to be left out.

@@ -15,7 +15,8 @@ Relation open_own_heap(Oid id) {
     Relation table = table_open(id, AccessExclusiveLock);
     const char kind = table->rd_rel->relkind;
     if ((kind != RELKIND_RELATION && kind != RELKIND_MATVIEW) || !is_heap(table) ||
-        IsSystemRelation(table) || RELATION_IS_OTHER_TEMP(table))
+        IsSystemRelation(table) || OidIsValid(table->rd_rel->relrewrite) ||
+        RELATION_IS_OTHER_TEMP(table))
         ereport(ERROR, errcode(ERRCODE_WRONG_OBJECT_TYPE),
                 errmsg("\"%s\" is not a table or a materialized view in a heap",
                        RelationGetRelationName(table)));
@@ -53,7 +54,7 @@ SNOWFLAKE_FUNCTION(snowflake_copy_versions) {
     for (int i = 0; i < columns->natts; i++) values = lappend(values, column_value(columns, i));
     Destination* to = Destination::open(PG_GETARG_OID(1), PG_GETARG_OID(0), columns);
     to->conversion->use_values(cast_to_columns(values, to->table, COERCION_EXPLICIT));
-    transfer(PG_GETARG_OID(0), list_make1(to));
+    transfer(source, list_make1(to));
     to->close(true);
     table_close(source, NoLock);
     PG_RETURN_VOID();

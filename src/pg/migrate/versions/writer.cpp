@@ -180,8 +180,6 @@ void VersionWriter::flush() {
                     [](const IndexInfo* index) { return index->ii_ReadyForInserts; });
     for (int i = 0; i < waiting_rows; i++) {
         auto& [row, origin, fate] = waiting[i];
-        if (fate == Fate::kPast && HeapTupleHasExternal(row))
-            end_toast_values(row, HeapTupleHeaderGetRawXmax(row->t_data));
         if (has_index) {
             ExecStoreHeapTuple(row, slot, false);
             slot->tts_tableOid = RelationGetRelid(table);
@@ -189,6 +187,8 @@ void VersionWriter::flush() {
             ExecClearTuple(slot);
             ResetPerTupleExprContext(state);
         }
+        if (fate == Fate::kPast && HeapTupleHasExternal(row))
+            end_toast_values(row, HeapTupleHeaderGetRawXmax(row->t_data));
         if (listener != nullptr) listener(listener_context, &origin, &row->t_self, fate);
     }
     MemoryContextSwitchTo(caller);

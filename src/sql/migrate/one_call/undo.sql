@@ -50,7 +50,7 @@ BEGIN
         SELECT r FROM unnest(_snowflake.lasting_references(k, _snowflake.record_of(k.tbl, k.col), exclude, false)) r
         WHERE (renumbers AND r.when_col IS NULL AND ROW(r.rel, r.col)::_snowflake.table_column = ANY (k.unasked)
                AND _snowflake.type_column(r.rel, r.col) IS NOT NULL) IS NOT TRUE);
-    IF renumbers AND _snowflake.has_rows(_snowflake.new_rows_query(k)) THEN
+    IF renumbers AND _snowflake.has_rows(_snowflake.ids_to_number_query(k)) THEN
         k.change := 'restore';
     END IF;
     RETURN k;

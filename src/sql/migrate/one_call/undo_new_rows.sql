@@ -22,11 +22,21 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     WHERE record->>'phase' = 'done'
 $$;
 
--- A query for their IDs.
-CREATE FUNCTION _snowflake.new_rows_query(k _snowflake.key) RETURNS text
+-- A query for their IDs: in the key's table, or in `rows`.
+CREATE FUNCTION _snowflake.new_rows_query(k _snowflake.key, rows text DEFAULT NULL) RETURNS text
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
-    SELECT format('SELECT %1$I FROM %2$s WHERE %1$I >= %3$L::bigint', k.col, k.tbl,
+    SELECT format('SELECT %1$I FROM %2$s WHERE %1$I >= %3$L::bigint', k.col, coalesce(rows, k.tbl::text),
                   _snowflake.lowest_new_key(k, _snowflake.record_of(k.tbl, k.col)))
+$$;
+
+-- The IDs that are to get old keys, in that order. Last come those that only an older snapshot can see.
+CREATE FUNCTION _snowflake.ids_to_number_query(k _snowflake.key) RETURNS text
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT format('SELECT id FROM (SELECT *, false FROM (%s) live%s) r(id, is_past) '
+                  'GROUP BY id ORDER BY pg_catalog.bool_and(is_past), id', _snowflake.new_rows_query(k),
+                  string_agg(format(' UNION ALL SELECT *, true FROM (%s) past',
+                                    _snowflake.new_rows_query(k, _snowflake.past_rows_sql(c.oid) || ' r')), ''))
+    FROM _snowflake.table_tree(k.tbl) rel JOIN pg_class c ON c.oid = rel AND c.relkind = 'r'
 $$;
 
 CREATE FUNCTION _snowflake.new_row_blockers(k _snowflake.key) RETURNS SETOF _snowflake.finding
@@ -59,7 +69,7 @@ BEGIN
         || format('CREATE UNIQUE INDEX ON %s (old_id)', k.map), owner);
     RETURN QUERY SELECT * FROM _snowflake.step_of(
         'map', name, 'give its new rows the next old keys',
-        ARRAY[format('INSERT INTO %s SELECT id, (%s)::bigint FROM (%s GROUP BY 1 ORDER BY 1 OFFSET 0) new_rows(id)',
-                     k.map, next_key, _snowflake.new_rows_query(k))], owner, as_owner => true);
+        ARRAY[format('INSERT INTO %s SELECT id, (%s)::bigint FROM (%s OFFSET 0) new_rows',
+                     k.map, next_key, _snowflake.ids_to_number_query(k))], owner, as_owner => true);
 END
 $$;

@@ -1,11 +1,6 @@
 -- Past rows: versions that have been updated or deleted, and that an older snapshot can still see. They are converted
 -- too, so a map needs their values. No live row has those, and so they are treated as orphans are, but not saved.
 
-CREATE FUNCTION _snowflake.past_rows_sql(rel regclass) RETURNS text
-LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
-    SELECT format('_snowflake.past_rows(NULL::%s)', c.reltype::regtype) FROM pg_class c WHERE c.oid = rel
-$$;
-
 -- In undo, a past row of the key's table has its own old key beside its ID.
 CREATE FUNCTION _snowflake.past_pairs_query(k _snowflake.key, f _snowflake.member) RETURNS text
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$

@@ -117,7 +117,8 @@ def test_stopped_after_the_swap_a_stale_view_is_readable_and_resuming_refreshes_
         DELETE FROM c WHERE n > 490; DELETE FROM t WHERE n > 490""")
     interrupt(server, owner, "copy_tidy", arguments="'{t}', renumber => true")
     assert owner.execute("""
-        SELECT count(*) FILTER (WHERE ids = ARRAY[m.id, m.id]), count(*) FILTER (WHERE m.id < 0),
+        SELECT count(*) FILTER (WHERE ids = ARRAY[m.id, m.id]),
+               count(*) FILTER (WHERE snowflake_timestamp(m.id) > now() + '10 years'),
                count(*) FILTER (WHERE m.n = t.n)
         FROM m LEFT JOIN t USING (id)""").fetchone() == (500, 10, 490)
     owner.execute(one(owner, "SELECT next_command FROM snowflake_migrations"))

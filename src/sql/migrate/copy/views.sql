@@ -45,17 +45,24 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     ORDER BY d.position
 $$;
 
--- What a stale view gets for a key that no table has any more, until it is refreshed. It is negative, so no row has it,
--- and is the same for the same key. An entry in the map would have to be saved for undo, as an orphan's is.
-CREATE FUNCTION _snowflake.stand_in_id(old_id text) RETURNS bigint
+-- What a stale view gets for a key that no table has any more, until it is refreshed: an ID in the last 64th of the
+-- layout's time, the same for the same key. An entry in the map would have to be saved for undo, as an orphan's is.
+CREATE FUNCTION _snowflake.stand_in(old_id text, last_id bigint) RETURNS bigint
 LANGUAGE sql IMMUTABLE PARALLEL SAFE
-RETURN hashtextextended(old_id COLLATE "C", 0::bigint) | '-9223372036854775808'::bigint;
+RETURN last_id - abs(hashtextextended(old_id COLLATE "C", 0::bigint) % (last_id / 64::bigint + 1::bigint));
 
-CREATE FUNCTION _snowflake.stand_in_ids(old_ids text[]) RETURNS bigint[]
+CREATE FUNCTION _snowflake.stand_ins(old_ids text[], last_id bigint) RETURNS bigint[]
 LANGUAGE plpgsql IMMUTABLE STRICT PARALLEL SAFE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    RETURN ARRAY(SELECT _snowflake.stand_in_id(id) FROM unnest(old_ids) id);
+    RETURN ARRAY(SELECT _snowflake.stand_in(id, last_id) FROM unnest(old_ids) id);
 END
+$$;
+
+CREATE FUNCTION _snowflake.first_id_of_last_tick(layout _snowflake.layout) RETURNS bigint
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT (_snowflake.microseconds(i.last_instant, i.epoch) / (extract(epoch FROM i.tick) * 1000000)::bigint)
+           << (i.datacenter_bits + i.worker_bits + i.process_bits + i.sequence_bits)
+    FROM _snowflake.layout_info(layout) i
 $$;
 
 -- The remapped views' columns that hold keys, with as much of a change as copy_query() reads.
@@ -65,10 +72,11 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
         SELECT jsonb_populate_record(NULL::_snowflake.column_change, jsonb_build_object(
                    'rel', v.rel::oid, 'attnum', a.attnum, 'new_value', format(
                        CASE WHEN is_array
-                            THEN '_snowflake.look_up_each(%L, %s, _snowflake.stand_in_ids(%I::pg_catalog.text[]))'
-                            ELSE '_snowflake.look_up(%L, %s, _snowflake.stand_in_id(%I::pg_catalog.text))' END,
+                            THEN '_snowflake.look_up_each(%L, %s, _snowflake.stand_ins(%I::pg_catalog.text[], %s))'
+                            ELSE '_snowflake.look_up(%L, %s, _snowflake.stand_in(%I::pg_catalog.text, %s))' END,
                        k.map, _snowflake.cast_sql(quote_ident(a.attname), base_type, _snowflake.kind_type(k.kind),
-                                                  is_array, or_null => true), a.attname)))
+                                                  is_array, or_null => true),
+                       a.attname, _snowflake.first_id_of_last_tick(k.layout))))
         FROM _snowflake.remapped_views(m) v
         CROSS JOIN unnest(v.column_keys) WITH ORDINALITY held(key_number, attnum)
         JOIN unnest((m.job).keys) k ON k.number = held.key_number

@@ -99,6 +99,8 @@ BEGIN
         -- A materialized view keeps its rows if it can, so that a snapshot stays the one that it was.
         IF d.contents IS NOT NULL AND NOT d.key_numbers && remapped_keys
            AND NOT _snowflake.stores_rows_of(d.rel, relations)
+           AND EXISTS (SELECT FROM pg_class c JOIN pg_am am ON am.oid = c.relam
+                       WHERE c.oid = d.rel AND am.amhandler = 'heap_tableam_handler'::regproc)
         THEN
             d.contents := 'keep';
         END IF;

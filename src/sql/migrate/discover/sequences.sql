@@ -46,8 +46,9 @@ BEGIN
             ON (d.classid, d.refclassid, d.refobjid, d.refobjsubid)
              = ('pg_class'::regclass, 'pg_class'::regclass, key.attrelid, key.attnum)
         UNION
-        SELECT d.refobjid, 'n' FROM key JOIN pg_depend d
-            ON (d.classid, d.objid, d.refclassid) = ('pg_attrdef'::regclass, key.default_id, 'pg_class'::regclass)
+        SELECT d.refobjid, 'n' FROM key, LATERAL (  -- a join may read all defaults' rows for each partition
+            SELECT * FROM pg_depend d WHERE (d.classid, d.objid) = ('pg_attrdef'::regclass, key.default_id) OFFSET 0) d
+        WHERE d.refclassid = 'pg_class'::regclass
         UNION
         SELECT named, 't' FROM _snowflake.sequence_by_name(tbl, col) named
     ), fed AS (

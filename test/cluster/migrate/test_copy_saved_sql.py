@@ -5,8 +5,8 @@ import threading
 import pytest
 
 from copy_helpers import Held, assert_same_schema, migrate_online, paused_after
-from harness import one
-from migration_helpers import migrate, new_role, superuser
+from harness import one, wait_until
+from migration_helpers import fails, migrate, new_role, superuser
 from shadow_helpers import another, assert_migrated, make_family, run_phases, twin_database
 
 
@@ -137,3 +137,29 @@ def test_unrelated_changes_do_not_disturb_it(server, owner):
         other.join()
     assert "checking the migration again" not in notices and "during the swap" not in notices
     assert_migrated(owner)
+
+
+POLYMORPHIC = """
+    CREATE TYPE kind AS ENUM ('Post', 'Photo');
+    CREATE TABLE t (id serial PRIMARY KEY); INSERT INTO t SELECT FROM generate_series(1, 5);
+    CREATE TABLE r (kind kind, thing int); INSERT INTO r VALUES ('Post', 1), ('Photo', 2)"""
+POSTS = {"renumber": True, "also": ["r.thing -> t when kind = 'Post'"]}
+RENAME = "ALTER TYPE kind RENAME VALUE '{}' TO '{}'"
+
+
+def test_the_label_of_a_condition_is_renamed(server, owner):
+    owner.execute(POLYMORPHIC)
+    with fails("55000", "no row has kind = 'Post'"), Held(server, owner, **POSTS):
+        owner.execute(RENAME.format("Post", "Article"))
+    assert one(owner, "SELECT count(*) FROM r JOIN t ON id = thing") == 2
+
+
+def test_it_is_renamed_only_while_the_rows_are_copied(server, owner):
+    owner.execute(POLYMORPHIC)
+    with Held(server, owner, "fill", **POSTS) as migration, another(server, owner) as report:
+        report.execute("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1")  # holds back the swap
+        owner.execute(RENAME.format("Post", "Article"))
+        migration.release()
+        wait_until(lambda: one(owner, "SELECT phase = 'catch up' FROM snowflake_migrations"))
+        owner.execute(RENAME.format("Article", "Post"))
+    assert one(owner, "SELECT array_agg(kind::text) FROM r JOIN t ON id = thing") == ["Post"]

@@ -41,6 +41,8 @@ COMPUTED = {
     "listed": "SELECT array_agg(id ORDER BY n)::text FROM t",
     "mixed": "SELECT 'none' AS id UNION SELECT id::text FROM t",
     "fetched": "SELECT id, key_of(n) FROM t",
+    "queried": "SELECT n, query_to_xml('SELECT min(id::text) FROM public.t', false, true, '')"
+               "::text FROM t WHERE n = 1 AND id IS NOT NULL",
     "in_values": "SELECT v.* FROM t, LATERAL (VALUES (id::text), ('none')) v",
     "late_in_recursion": "WITH RECURSIVE r(a, b, n) AS (SELECT 'none', id::text, 1 FROM t UNION ALL"
                          " SELECT b, b, n + 1 FROM r WHERE n < 2) SELECT a FROM r",
@@ -149,3 +151,11 @@ def test_a_reader_costs_only_a_warning_and_not_even_that_with_a_unique_index(ser
     assert one(owner, "SELECT count(*) FROM m JOIN t USING (id, n)") == 500 + is_refreshed
     assert one(owner, "SELECT count(*) FROM pg_stats WHERE tablename = 'm'") == 2
     assert_migrated(owner)
+
+
+def test_a_view_that_is_renamed_after_the_swap_is_refreshed_all_the_same(server, owner):
+    make_family(owner, "uuid")
+    owner.execute("CREATE MATERIALIZED VIEW m AS SELECT id FROM t; INSERT INTO t DEFAULT VALUES")
+    with Held(server, owner, "tidy"):
+        owner.execute("ALTER MATERIALIZED VIEW m RENAME TO renamed")
+    assert one(owner, "SELECT count(*) FROM (SELECT id FROM t EXCEPT TABLE renamed) missing") == 0

@@ -53,9 +53,11 @@ bool gives_its_arguments(Oid function) {
                         "array_agg", "array_append", "array_prepend", "array_cat", "unnest"});
 }
 
-// A user's function can fetch keys that it was not given.
+// A user's function can fetch keys that it was not given, and so can those that run a query.
 bool may_read_tables(Oid function, void* unused) {
-    return function >= FirstNormalObjectId && func_volatile(function) != PROVOLATILE_IMMUTABLE;
+    if (function >= FirstNormalObjectId) return func_volatile(function) != PROVOLATILE_IMMUTABLE;
+    return strstr(get_func_name(function), "_to_xml") != nullptr ||
+           is_built_in(function, {"ts_stat"});
 }
 
 struct Scope {

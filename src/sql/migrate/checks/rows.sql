@@ -171,6 +171,9 @@ DECLARE
         SELECT FROM unnest(_snowflake.recorded_references(_snowflake.record_of(k.tbl, k.col))) r
         WHERE (r.col, r.when_col, r.when_value) = (f.col, f.when_col, f.when_value)
           AND r.rel IN (SELECT _snowflake.table_tree(f.rel)));
+    -- An enum's rows all change when a label is renamed, which a renumbering must not take for their going.
+    is_trusted boolean := is_recorded AND NOT (k.change = 'renumber' AND EXISTS (
+        SELECT FROM pg_enum e WHERE e.enumtypid = _snowflake.base_type(f.rel, f.when_col)));
     counts text := format('SELECT %I, count(*) FROM %s GROUP BY 1', f.when_col, f.rel);
 BEGIN
     IF is_recorded AND NOT f.remaps OR NOT _snowflake.is_condition_unmet(f)
@@ -179,11 +182,11 @@ BEGIN
         RETURN;
     END IF;
     RETURN QUERY
-    SELECT CASE WHEN is_recorded THEN 'warning' ELSE 'blocker' END, 'condition_unmet',
+    SELECT CASE WHEN is_trusted THEN 'warning' ELSE 'blocker' END, 'condition_unmet',
            _snowflake.column_name(f.rel, f.col),
            format('no row has %1$I = %2$L, so none is taken to refer to %3$s; the commonest values of %1$I are '
                   '%4$s%5$s', f.when_col, f.when_value, k.tbl, string_agg(quote_nullable(left(r.value, 100)), ', '),
-                  CASE WHEN NOT is_recorded THEN '. Correct the entry of "also"' END), counts, ARRAY[k.number]
+                  CASE WHEN NOT is_trusted THEN '. Correct the entry of "also"' END), counts, ARRAY[k.number]
     FROM _snowflake.run_on_all_rows(format('SELECT %I::text FROM %s GROUP BY 1 ORDER BY count(*) DESC, 1 LIMIT 10',
                                            f.when_col, f.rel)) r(value text);
 END

@@ -124,14 +124,17 @@ DECLARE
 BEGIN
     RETURN ARRAY(
         SELECT ROW(s.rel, s.name, s.is_view, s.key_numbers, hashtextextended(concat_ws(
-                       ',', r.shape, conversion, _snowflake.copy_code_stamp(s.rel, c.changes),
+                       ',', r.shape, conversion, _snowflake.copy_code_stamp(s.rel, c.changes), spelling.labels,
                        ARRAY(SELECT a.xmin FROM pg_attribute a WHERE a.attrelid = s.rel ORDER BY a.attnum),
                        ARRAY(SELECT to_regclass(k.map)::oid FROM unnest(((plan.m).job).keys) k
                              WHERE k.number = ANY (s.key_numbers) ORDER BY 1)), 0), conversion)::_snowflake.copy_source
         FROM unnest(plan.sources) s JOIN _snowflake.copy_rehearse(plan, run) r USING (rel)
         LEFT JOIN (SELECT c.rel, array_agg(c) AS changes FROM unnest(all_changes) c GROUP BY c.rel) c USING (rel)
-        LEFT JOIN (SELECT f.rel, string_agg(DISTINCT _snowflake.spelling_check_sql(f, k.kind), ' AND ') AS checks
+        LEFT JOIN (SELECT f.rel, string_agg(DISTINCT _snowflake.spelling_check_sql(f, k.kind), ' AND ') AS checks,
+                          string_agg(DISTINCT label.xmin::text, ',') AS labels
                    FROM unnest((plan.m).family) f JOIN unnest(((plan.m).job).keys) k ON k.number = f.key_number
+                   LEFT JOIN pg_enum label ON label.enumlabel = f.when_value
+                                          AND label.enumtypid = _snowflake.base_type(f.rel, f.when_col)
                    GROUP BY f.rel) spelling USING (rel),
         _snowflake.copy_query(s.rel, r.columns, c.changes, spelling.checks) conversion
         ORDER BY s.is_view, s.rel);

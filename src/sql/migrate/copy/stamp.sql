@@ -55,6 +55,9 @@ BEGIN
                                    c.relforcerowsecurity, c.relreplident, c.relispopulated, c.relispartition)
                   FROM pg_class c WHERE c.oid = ANY (ids)
         UNION ALL SELECT concat_ws(',', attrelid, attnum, xmin) FROM pg_attribute WHERE attrelid = ANY (ids)
+        UNION ALL SELECT concat_ws(',', oid, xmin) FROM pg_enum  -- which the condition of a reference may name
+                  WHERE enumtypid IN (SELECT _snowflake.base_of(atttypid) FROM pg_attribute
+                                      WHERE attrelid = ANY (objects) AND atttypid >= 16384)
         UNION ALL SELECT concat_ws(',', oid, xmin) FROM pg_constraint WHERE oid = ANY (ids)
         UNION ALL SELECT concat_ws(',', oid, xmin) FROM pg_proc WHERE oid = ANY (ids)
         UNION ALL SELECT concat_ws(',', oid, xmin) FROM pg_rewrite WHERE oid = ANY (ids)

@@ -89,7 +89,8 @@ BEGIN
     PERFORM _snowflake.require_same_names(named, names);
     PERFORM _snowflake.conclude(plan.m, run.highest_keys);
     PERFORM _snowflake.run((plan.m).job, refreshes);  -- whose functions conclude() has had recompiled
-    UPDATE _snowflake.state s SET details = jsonb_build_object('run', run_id, 'after_swap', tasks->(k.number::text))
+    UPDATE _snowflake.state s
+    SET details = jsonb_build_object('run', run_id, 'after_swap', _snowflake.tasks_with_oids(tasks->(k.number::text)))
     FROM unnest(((plan.m).job).keys) k WHERE (s.tbl, s.key) = (k.tbl, k.col) AND tasks ? k.number::text;
     RAISE NOTICE 'swapped in % ms', round(1000 * extract(epoch FROM clock_timestamp() - locked_at));
     RETURN _snowflake.copy_enter(run, 'tidy');

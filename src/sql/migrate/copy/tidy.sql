@@ -16,13 +16,22 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
           GROUP BY number) keys
 $$;
 
--- The recorded tasks of the migrations on some tables. `rel` is NULL for one that has been dropped or renamed.
+-- One key's tasks, once the swap has made the views again. The OID finds one that is renamed, and the name one that has
+-- been restored from a dump.
+CREATE FUNCTION _snowflake.tasks_with_oids(tasks jsonb) RETURNS jsonb
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT jsonb_agg(t || jsonb_build_object('oid', to_regclass(t->>'relation')::oid))
+    FROM jsonb_array_elements(tasks) t
+$$;
+
+-- The recorded tasks of the migrations on some tables. `rel` is NULL, or no relation, for one that is lost.
 CREATE FUNCTION _snowflake.recorded_tasks(tables regclass[])
 RETURNS TABLE (key _snowflake.table_column, rel regclass, place int, refresh boolean)
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
-    SELECT ROW(s.tbl, s.key)::_snowflake.table_column, to_regclass(t.relation), t.place, t.refresh
+    SELECT ROW(s.tbl, s.key)::_snowflake.table_column, coalesce(to_regclass(t.relation), t.oid::regclass), t.place,
+           t.refresh
     FROM _snowflake.copy_records(tables) s,
-         jsonb_to_recordset(s.details->'after_swap') t(relation text, place int, refresh boolean)
+         jsonb_to_recordset(s.details->'after_swap') t(relation text, oid oid, place int, refresh boolean)
 $$;
 
 -- Release 0.2.0 left views unpopulated until now, and its tasks have no "refresh". Those views come first.

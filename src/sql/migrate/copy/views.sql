@@ -117,6 +117,7 @@ BEGIN
 EXCEPTION WHEN OTHERS THEN
     RAISE WARNING USING ERRCODE = SQLSTATE, MESSAGE = format('could not refresh materialized view %s', view),
         DETAIL = regexp_replace(SQLERRM, '^migration of .*? is blocked by ', ''),
-        HINT = 'The keys are migrated. Correct the cause, and run REFRESH MATERIALIZED VIEW.';
+        HINT = 'Its keys are migrated, but a boolean or a time that was computed from one is as it was. '
+               'Correct the cause, and run REFRESH MATERIALIZED VIEW.';
 END
 $$;

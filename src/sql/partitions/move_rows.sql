@@ -13,7 +13,8 @@ CREATE FUNCTION _snowflake.all_keys_sql(source regclass, key name) RETURNS text
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     SELECT format('(SELECT %I FROM %s%s) r', key, source,
                   string_agg(format(' UNION ALL SELECT %I FROM %s', key, _snowflake.past_rows_sql(t.relid)), ''))
-    FROM pg_partition_tree(source) t WHERE t.isleaf
+    FROM pg_partition_tree(source) t JOIN pg_class c ON c.oid = t.relid
+    WHERE t.isleaf AND pg_has_role(c.relowner, 'USAGE')
 $$;
 
 CREATE FUNCTION _snowflake.check_rows_stay_published(source regclass, target regclass) RETURNS void

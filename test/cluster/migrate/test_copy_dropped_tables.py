@@ -97,3 +97,16 @@ def test_a_partition_during_the_shadow_method_s_backfill(server, owner):
     backfill.result()
     run_phases(owner, "t", first="indexes")
     assert_one_partition_is_migrated(server, owner)
+
+
+REBUILD = """CREATE TABLE new (LIKE {0} INCLUDING INDEXES); INSERT INTO new TABLE {0};
+             DROP TABLE {0}; ALTER TABLE new RENAME TO {0}"""
+
+
+@pytest.mark.parametrize("table", ["r", "t"])
+def test_a_table_that_takes_a_dropped_one_s_name_takes_its_part(server, owner, table):
+    owner.execute("""CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1), (2);
+                     CREATE TABLE r AS SELECT id AS thing FROM t""")
+    with Held(server, owner, renumber=True, also=["r.thing"]):
+        owner.execute(REBUILD.format(table))
+    assert one(owner, "SELECT count(*) FROM r JOIN t ON id = thing WHERE id > 2") == 2

@@ -8,7 +8,7 @@ import pytest
 
 from copy_helpers import Held, assert_clean, interrupt, migrate_online, paused_after
 from harness import one
-from migration_helpers import checksum, undo
+from migration_helpers import checksum, superuser, undo
 from shadow_helpers import another, run_phase, run_phases
 
 both_methods = pytest.mark.parametrize("method", ["copy", "shadow"])
@@ -210,6 +210,16 @@ def test_keys_that_no_shadow_trigger_could_map(server, owner):
     backfill.result()
     run_phases(owner, "t", first="indexes")
     assert misdated(owner) == 0
+
+
+def test_a_child_that_asks_first_dates_such_a_key_by_its_parent(server, owner):
+    owner.execute(f"{TABLE}; CREATE TABLE c (t_id uuid REFERENCES t)")
+    run_phases(owner, "t", last="backfill", time_from="at")
+    with superuser(server, owner) as admin:  # as for a row from before the map was ready
+        admin.execute("ALTER TABLE t DISABLE TRIGGER USER")
+        admin.execute(ADD, ["2024-01-01Z", 1])
+    child = one(owner, "INSERT INTO c SELECT id FROM t ORDER BY at LIMIT 1 RETURNING t_id_new")
+    assert one(owner, "SELECT snowflake_timestamp(%s::bigint) = '2024-01-01Z'", [child])
 
 
 @pytest.mark.parametrize("level", ["READ COMMITTED", "REPEATABLE READ"])

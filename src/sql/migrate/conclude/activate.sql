@@ -88,12 +88,13 @@ BEGIN
     job.keys := ARRAY(SELECT x FROM unnest(job.keys) x WHERE NOT x.generates);
     PERFORM _snowflake.refuse(job, ARRAY(SELECT f FROM _snowflake.activation_blockers(job) f));
     FOREACH k IN ARRAY job.keys LOOP
-        IF k.has_map THEN  -- its triggers give IDs in the present tick
-            PERFORM _snowflake.end_tick(k.layout);
-        END IF;
         first_id := _snowflake.nextval(k.layout);
         highest := CASE WHEN highest_keys ? k.number::text THEN (highest_keys->>k.number::text)::bigint
                         ELSE (_snowflake.key_span(k.tbl, k.col)).highest END;
+        IF k.has_map AND highest >= first_id THEN  -- its triggers give IDs in the present tick
+            PERFORM _snowflake.end_tick(k.layout);
+            first_id := _snowflake.nextval(k.layout);
+        END IF;
         findings := ARRAY(SELECT f FROM _snowflake.kept_key_findings(k, NULL, highest, first_id, true) f);
         IF cardinality(findings) > 0 THEN
             PERFORM _snowflake.refuse(job, findings);

@@ -164,7 +164,7 @@ LANGUAGE plpgsql AS $$
 DECLARE
     run _snowflake.copy_run := _snowflake.copy_begin(
         _snowflake.empty_job(request), _snowflake.requested_tables(request), pace);
-    entries _snowflake.naming_entry[] := _snowflake.naming_entries(request);
+    named _snowflake.named_table[] := _snowflake.named_tables(request);
     tables pg_catalog.regclass[];
     plan _snowflake.copy_plan;
     reviewed record;
@@ -173,7 +173,7 @@ BEGIN
     WHILE pg_catalog.textne(run.stage, 'done') LOOP
         tables := _snowflake.lasting_tables();
         BEGIN
-            reviewed := _snowflake.copy_review(_snowflake.without_dropped_tables(request, entries), run);
+            reviewed := _snowflake.copy_review(_snowflake.without_dropped_tables(request, named), run);
         EXCEPTION WHEN OTHERS THEN
             IF NOT _snowflake.may_review_again(run, tables) THEN
                 RAISE;

@@ -44,26 +44,36 @@ BEGIN
 END
 $$;
 
--- An entry of a request's "also" or "exclude", and the tables that it meant when the call began.
-CREATE TYPE _snowflake.naming_entry AS (entry text, tables regclass[]);
+-- A table that a request meant when the call began: in its list, or in an entry of "also" or "exclude".
+CREATE TYPE _snowflake.named_table AS (entry text, rel regclass, name text);
 
-CREATE FUNCTION _snowflake.naming_entries(request _snowflake.request) RETURNS _snowflake.naming_entry[]
+CREATE FUNCTION _snowflake.named_tables(request _snowflake.request) RETURNS _snowflake.named_table[]
 LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
     SELECT ARRAY(
-        SELECT ROW(a.entry, array_remove(ARRAY[a.rel, coalesce(a.parent, request.tables[1])],
-                                         NULL))::_snowflake.naming_entry
-        FROM unnest(request.also) given, _snowflake.read_also_entry(given, request.search_path) a
-        UNION ALL
-        SELECT ROW(given, ARRAY[x.rel])::_snowflake.naming_entry
-        FROM unnest(request.exclude) given, _snowflake.read_exclusion(given, request.search_path || request.schemas) x)
+        SELECT ROW(entry, rel, rel::text)::_snowflake.named_table
+        FROM (SELECT NULL, unnest(request.tables)
+              UNION ALL
+              SELECT a.entry, unnest(ARRAY[a.rel, coalesce(a.parent, request.tables[1])])
+              FROM unnest(request.also) given, _snowflake.read_also_entry(given, request.search_path) a
+              UNION ALL
+              SELECT given, x.rel FROM unnest(request.exclude) given,
+                                       _snowflake.read_exclusion(given, request.search_path || request.schemas) x)
+             named(entry, rel)
+        WHERE rel IS NOT NULL)
 $$;
 
-CREATE FUNCTION _snowflake.without_dropped_tables(request _snowflake.request, entries _snowflake.naming_entry[])
+-- If it has been dropped, the table that has taken its name; NULL if none has.
+CREATE FUNCTION _snowflake.present_table(named _snowflake.named_table) RETURNS regclass
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT coalesce((_snowflake.existing_tables(ARRAY[named.rel]))[1], to_regclass(named.name))
+$$;
+
+CREATE FUNCTION _snowflake.without_dropped_tables(request _snowflake.request, named _snowflake.named_table[])
 RETURNS _snowflake.request LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     entry text;
 BEGIN
-    FOREACH entry IN ARRAY ARRAY(SELECT e.entry FROM unnest(entries) e WHERE _snowflake.is_any_dropped(e.tables)) LOOP
+    FOREACH entry IN ARRAY ARRAY(SELECT n.entry FROM unnest(named) n WHERE _snowflake.present_table(n) IS NULL) LOOP
         request.also := array_remove(request.also, entry);
         request.exclude := array_remove(request.exclude, entry);
     END LOOP;
@@ -71,7 +81,8 @@ BEGIN
         IF request.time_from IS NOT NULL THEN  -- which means more for one table than for several
             request.renumber := _snowflake.asks_to_renumber(request);
         END IF;
-        request.tables := _snowflake.existing_tables(request.tables);
+        request.tables := array_remove(
+            ARRAY(SELECT _snowflake.present_table(n) FROM unnest(named) n WHERE n.entry IS NULL), NULL);
     END IF;
     RETURN request;
 END

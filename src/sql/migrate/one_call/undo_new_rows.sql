@@ -37,6 +37,7 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
                   string_agg(format(' UNION ALL SELECT *, true FROM (%s) past',
                                     _snowflake.new_rows_query(k, _snowflake.past_rows_sql(c.oid) || ' r')), ''))
     FROM _snowflake.table_tree(k.tbl) rel JOIN pg_class c ON c.oid = rel AND c.relkind = 'r'
+    WHERE pg_has_role(_snowflake.owner_of(k.tbl), c.relowner, 'USAGE')  -- who runs the query
 $$;
 
 CREATE FUNCTION _snowflake.new_row_blockers(k _snowflake.key) RETURNS SETOF _snowflake.finding

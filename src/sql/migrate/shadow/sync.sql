@@ -20,6 +20,34 @@ LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
         coalesce(_snowflake.base_type(k.tbl, k.time_from), 'timestamp')))
 $$;
 
+-- Runs a query for the time of a child's parent. NULL if the parent's table or its columns have other names by now.
+CREATE FUNCTION _snowflake.parent_time(tbl text, query text, old_id anyelement) RETURNS timestamptz
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    instant timestamptz;
+BEGIN
+    IF _snowflake.owns(to_regclass(tbl)) THEN
+        EXECUTE query INTO instant USING old_id;
+    END IF;
+    RETURN instant;
+EXCEPTION WHEN syntax_error_or_access_rule_violation THEN
+    RETURN NULL;
+END
+$$;
+
+-- The same for a child, which can be the first to ask for a parent that was written while the map was being filled.
+-- NULL if no index finds the parent.
+CREATE FUNCTION _snowflake.shadow_parent_time_sql(k _snowflake.key, old_id text) RETURNS text
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT format('_snowflake.parent_time(%L, %L, %s)', k.tbl, format(
+        'SELECT %s FROM %s k WHERE k.%I = $1%s',
+        _snowflake.late_time_sql(k, format('k.%I', k.col), 'k.' || quote_ident(k.time_from)), k.tbl, k.col,
+        CASE _snowflake.type_class(_snowflake.base_type(k.tbl, k.col))
+            WHEN 'text' THEN '::text COLLATE "default"' END), old_id)
+    WHERE _snowflake.leads_an_index(ARRAY(SELECT c.oid FROM _snowflake.table_tree(k.tbl) rel
+                                          JOIN pg_class c ON c.oid = rel AND c.relkind = 'r'), k.col)
+$$;
+
 -- The part of a trigger for one member. A renumbered reference may be given as its new ID alone. Fields are always
 -- quoted, because PL/pgSQL reserves more words than SQL does.
 --
@@ -43,7 +71,8 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET quote_all_identifi
         f.col, _snowflake.shadow_column(f.col), from_child, map, (details->>'prefix') || 'ready',
         format('(%s IS DISTINCT FROM %s)', source, _snowflake.shadow_source_sql(k, f, 'OLD')),
         _snowflake.shadow_id_code(k, map, source, from_child, format('NEW.%I', _snowflake.shadow_column(f.col)),
-                                  CASE WHEN f.is_key AND f.remaps THEN _snowflake.shadow_time_sql(k) END),
+                                  CASE WHEN f.is_key AND f.remaps THEN _snowflake.shadow_time_sql(k)
+                                       WHEN f.remaps THEN _snowflake.shadow_parent_time_sql(k, source) END),
         format('no row of %s has the new ID ', (SELECT c.relname FROM pg_class c WHERE c.oid = k.tbl)), source)
     FROM quote_ident((details->>'prefix') || 'map') map, text(NOT f.is_key) from_child,
          _snowflake.shadow_source_sql(k, f, 'NEW') source

@@ -29,7 +29,8 @@ BEGIN
     RETURN format(
 'SELECT old_id, coalesce(_snowflake.dated_id(%1$L, %2$L, %3$s, at, crowd, (SELECT _snowflake.nextval(%2$L)), false),
                          _snowflake.nextval(%2$L))
-FROM (SELECT old_id, at, count(*) OVER (PARTITION BY _snowflake.min_id(at + %4$L::interval, %2$L)) AS crowd
+FROM (SELECT old_id, at,
+             count(*) OVER (PARTITION BY _snowflake.min_id(least(at, ''9999-01-01Z'') + %4$L::interval, %2$L)) AS crowd
       FROM (SELECT old_id, min(at) AS at FROM (SELECT %5$s AS old_id, %6$s AS at FROM %7$s) o
             WHERE old_id IS NOT NULL AND %8$s AND NOT EXISTS (SELECT FROM %1$s m WHERE m.old_id = o.old_id)
             GROUP BY old_id) unknown

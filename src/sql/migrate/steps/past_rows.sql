@@ -12,6 +12,26 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     WHERE f.is_key
 $$;
 
+-- Only the caller may read past rows, and a write to the map runs as its owner. So the entries pass through here.
+CREATE FUNCTION _snowflake.add_past_entries(map regclass, entries text) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    statement text;
+BEGIN
+    FOR statement IN
+        SELECT format('INSERT INTO %s (old_id, new_id) SELECT * FROM unnest(%L::%s[], %L::%s[]) ON CONFLICT DO NOTHING',
+                      map, array_agg(old_id), _snowflake.base_type(map, 'old_id'), array_agg(new_id),
+                      _snowflake.base_type(map, 'new_id'))
+        FROM (SELECT r.*, row_number() OVER () / 10000 AS batch
+              FROM _snowflake.run_on_all_rows(format('SELECT a::text, b::text FROM (%s) e(a, b)', entries))
+                   r(old_id text, new_id text)) numbered
+        GROUP BY batch
+    LOOP
+        PERFORM FROM _snowflake.run_on_all_rows(statement) r(n bigint);
+    END LOOP;
+END
+$$;
+
 -- It comes after the step for orphans, so that what live rows get does not depend on which snapshots are open.
 CREATE FUNCTION _snowflake.past_rows_step(k _snowflake.key, members _snowflake.member[])
 RETURNS SETOF _snowflake.step LANGUAGE plpgsql STABLE ROWS 1 SET search_path = pg_catalog, pg_temp AS $$
@@ -25,7 +45,7 @@ BEGIN
     FROM unnest(members) f JOIN pg_class c ON c.oid = f.rel WHERE f.remaps AND c.relkind = 'r';
     RETURN QUERY SELECT * FROM _snowflake.step_of(
         'map', _snowflake.column_name(k.tbl, k.col), 'add the values of rows that only older snapshots can see',
-        ARRAY(SELECT format('SELECT _snowflake.add_orphans(%L, %L, %L, %L, NULL)', k.tbl, k.col, k.map, entries)
+        ARRAY(SELECT format('SELECT _snowflake.add_past_entries(%L, %L)', k.map, entries)
               FROM unnest(ARRAY[pairs, _snowflake.orphan_entries_query(k, old_ids)]) entries WHERE entries IS NOT NULL),
         NULL, stage => 'rows')
     WHERE old_ids IS NOT NULL;

@@ -9,8 +9,7 @@ namespace {
 
 constexpr Size kEmptyPageRoom = BLCKSZ - SizeOfPageHeaderData;
 
-// Frozen, so that a row never outlives its values, as it would if they were rolled back.
-constexpr int kToastOptions = HEAP_INSERT_FROZEN | HEAP_INSERT_SKIP_FSM | HEAP_INSERT_NO_LOGICAL;
+constexpr int kToastOptions = HEAP_INSERT_SKIP_FSM | HEAP_INSERT_NO_LOGICAL;
 
 // Gives a row an xmax, or with none leaves it as the server leaves an insertion that it takes back.
 // Returns a copy of it if it has TOAST values to go the same way.
@@ -29,22 +28,42 @@ HeapTuple end_row(const PageEdit& edit, OffsetNumber offset, TransactionId xmax,
     return has_live_values ? heap_copytuple(&row) : nullptr;
 }
 
-void end_toast_value(Relation toast, Oid value, TransactionId xmax) {
+template <typename Change>
+void edit_toast_value(Relation toast, Oid value, Change change) {
     ScanKeyData key;
     ScanKeyInit(&key, 1, BTEqualStrategyNumber, F_OIDEQ, ObjectIdGetDatum(value));
     const Oid index = toast_get_valid_index(RelationGetRelid(toast), RowExclusiveLock);
     SysScanDesc scan = systable_beginscan(toast, index, true, SnapshotAny, 1, &key);
     for (HeapTuple chunk = nullptr; (chunk = systable_getnext(scan)) != nullptr;) {
         const PageEdit edit = PageEdit::begin(toast, ItemPointerGetBlockNumber(&chunk->t_self));
-        end_row(edit, chunk->t_self.ip_posid, xmax, false);
+        change(edit, chunk->t_self.ip_posid);
         edit.finish();
     }
     systable_endscan(scan);
 }
 
-HeapTuple toast_row(Relation table, HeapTuple row) {
+// Calls change(edit, offset) for each chunk of a row's TOAST values.
+template <typename Change>
+void edit_toast_values(Relation table, Relation toast, HeapTuple row, Change change) {
+    TupleDesc columns = RelationGetDescr(table);
+    for (int i = 0; i < columns->natts; i++) {
+        if (TupleDescAttr(columns, i)->attlen != -1) continue;
+        bool is_null = false;
+        const char* value = DatumGetPointer(heap_getattr(row, i + 1, columns, &is_null));
+        if (is_null || !VARATT_IS_EXTERNAL_ONDISK(value)) continue;
+        varatt_external pointer;
+        memcpy(&pointer, VARDATA_EXTERNAL(value), sizeof pointer);
+        edit_toast_value(toast, pointer.va_valueid, change);
+    }
+}
+
+void freeze_chunk(const PageEdit& edit, OffsetNumber offset) {
+    HeapTupleHeaderSetXminFrozen(edit.row_at(offset).t_data);
+}
+
+HeapTuple toast_row(Relation table, HeapTuple row, int options) {
     if (HeapTupleHasExternal(row) || row->t_len > TOAST_TUPLE_THRESHOLD)
-        row = heap_toast_insert_or_update(table, row, nullptr, kToastOptions);
+        row = heap_toast_insert_or_update(table, row, nullptr, options);
     if (row->t_len > MaxHeapTupleSize)
         ereport(ERROR, errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
                 errmsg("a row would have %u bytes, and a page has room for %zu", row->t_len,
@@ -140,7 +159,11 @@ void VersionWriter::go_to_end() {
 
 // A row with TOAST values is written at once, or a failure would leave them with no row.
 void VersionWriter::add(HeapTuple row, const Version& origin) {
-    row = toast_row(table, row);
+    // TOAST values are frozen, or a row could outlive them in a rollback. Where the table outlives
+    // that too, a chunk is frozen only once it is in its index.
+    const bool is_copy = listener != nullptr;
+    row = toast_row(table, row, kToastOptions | (is_copy ? 0 : HEAP_INSERT_FROZEN));
+    if (is_copy && HeapTupleHasExternal(row)) edit_toast_values(table, toast, row, freeze_chunk);
     const Size bytes = MAXALIGN(row->t_len) + sizeof(ItemIdData);
     const Size spare = RelationGetTargetPageFreeSpace(table, HEAP_DEFAULT_FILLFACTOR);
     if (page_rows == MaxHeapTuplesPerPage || bytes + (page_rows > 0 ? spare : 0) > room) {
@@ -240,16 +263,9 @@ void VersionWriter::wipe_page(BlockNumber number, int first_offset) {
 }
 
 void VersionWriter::end_toast_values(HeapTuple row, TransactionId xmax) {
-    TupleDesc columns = RelationGetDescr(table);
-    for (int i = 0; i < columns->natts; i++) {
-        if (TupleDescAttr(columns, i)->attlen != -1) continue;
-        bool is_null = false;
-        const char* value = DatumGetPointer(heap_getattr(row, i + 1, columns, &is_null));
-        if (is_null || !VARATT_IS_EXTERNAL_ONDISK(value)) continue;
-        varatt_external pointer;
-        memcpy(&pointer, VARDATA_EXTERNAL(value), sizeof pointer);
-        end_toast_value(toast, pointer.va_valueid, xmax);
-    }
+    edit_toast_values(table, toast, row, [xmax](const PageEdit& edit, OffsetNumber offset) {
+        end_row(edit, offset, xmax, false);
+    });
 }
 
 }  // namespace snowflake

@@ -9,6 +9,7 @@ import pytest
 from harness import Server
 from harness.full_disk import Disk
 from harness.server import private_directory
+from torture.copy_campaign import add_gate, stopped_at
 from torture.copy_ledger import assert_sound, leftovers
 from torture.snapshot_ledger import load, random_transaction
 from torture.snapshot_reads import FUNCTIONS, read_all
@@ -135,3 +136,19 @@ def test_it_aborts_while_the_disk_is_full(host, name, stride):
             host.disk.fill(shop.folder, after_writes=8)
             shop.abort()
     assert aborts > 1
+
+
+def test_no_room_for_the_index_entry_of_a_toast_value(host):
+    shop = Shop(host, "int")
+    statement = "CALL snowflake_migrate_online('{parent}')"
+    with host.connect(shop.name) as admin:
+        add_gate(admin, "copy_fill_map")
+    with stopped_at(shop.connect, "copy_fill_map", statement) as migration:
+        host.disk.fill(shop.value("""
+            SELECT pg_relation_filepath(indexrelid) FROM pg_index JOIN pg_class c
+            ON indrelid = c.reltoastrelid WHERE c.relname = 'copy_' || 'parent'::regclass::oid"""))
+    host.disk.free()
+    assert migration.exception().sqlstate == "53100"
+    with shop.connect() as conn:
+        conn.execute(statement)
+    shop.assert_clean()

@@ -95,6 +95,12 @@ BEGIN
     END CASE;
     run.attempts := CASE stage WHEN 'catch up' THEN run.attempts ELSE 0 END;
 EXCEPTION
+    WHEN disk_full THEN
+        GET STACKED DIAGNOSTICS detail = PG_EXCEPTION_DETAIL;
+        PERFORM _snowflake.report_full_disk(
+            (plan.m).job, format('the stage "%s"', stage), coalesce(nullif(detail, ''), SQLERRM),
+            CASE stage WHEN 'tidy' THEN 'The keys are migrated. Free some space, and run this again to finish.'
+                 ELSE 'Free some space and run this again to resume, or call snowflake_migrate_abort().' END);
     WHEN lock_not_available OR deadlock_detected THEN
         IF run.attempts >= ((plan.m).job).retries THEN
             RAISE;

@@ -40,6 +40,16 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     FROM unnest(job.search_path) s WHERE s <> 'pg_catalog' AND NOT starts_with(s, 'pg_temp')
 $$;
 
+-- For a handler of disk_full, with the server's message.
+CREATE FUNCTION _snowflake.report_full_disk(job _snowflake.job, work text, cause text, hint text) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RAISE disk_full USING
+        MESSAGE = format('the disk is full, at %s of the migration of %s', work, _snowflake.job_name(job)),
+        DETAIL = cause, HINT = hint;
+END
+$$;
+
 -- With `announce`, each rewrite and each other long step says that it starts.
 CREATE FUNCTION _snowflake.run(job _snowflake.job, steps _snowflake.step[], announce boolean DEFAULT false)
 RETURNS void LANGUAGE plpgsql
@@ -65,6 +75,9 @@ BEGIN
         END LOOP;
     END LOOP;
 EXCEPTION
+    WHEN disk_full THEN
+        PERFORM _snowflake.report_full_disk(job, 'the step for ' || step.object, SQLERRM,
+                                            'No data is lost. Free some space, and run this again.');
     WHEN lock_not_available THEN
         RAISE lock_not_available USING
             MESSAGE = format('could not get a lock for %s', step.object),

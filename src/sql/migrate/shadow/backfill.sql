@@ -65,6 +65,9 @@ BEGIN
         EXCEPTION
             WHEN lock_not_available OR deadlock_detected OR serialization_failure THEN
                 is_complete := false;
+            WHEN disk_full THEN
+                PERFORM _snowflake.report_full_disk(job, 'the backfill', SQLERRM,
+                    'Free some space and run this again to resume, or call snowflake_migrate_abort().');
             WHEN OTHERS THEN
                 EXIT WHEN _snowflake.is_any_dropped(ARRAY[pass.rel]);
                 RAISE;

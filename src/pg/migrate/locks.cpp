@@ -56,17 +56,6 @@ SNOWFLAKE_FUNCTION(snowflake_release_claim) {
     PG_RETURN_VOID();
 }
 
-// Takes or releases ACCESS EXCLUSIVE on a relation. Only a catalog of 0.2.0 calls it.
-SNOWFLAKE_FUNCTION(snowflake_hold_lock) {
-    LockRelId lock{PG_GETARG_OID(0), MyDatabaseId};
-    snowflake::require_owner(lock.relId);
-    if (PG_GETARG_BOOL(1))
-        snowflake::hold_past_commit(lock.relId, AccessExclusiveLock);
-    else
-        UnlockRelationIdForSession(&lock, AccessExclusiveLock);
-    PG_RETURN_VOID();
-}
-
 // Turns a SHARE lock into ACCESS EXCLUSIVE if nobody else holds the table. Waiting for that would
 // be fatal to a holder that went on to write: the server fails it at once, as a deadlock.
 SNOWFLAKE_FUNCTION(snowflake_try_upgrade_lock) {

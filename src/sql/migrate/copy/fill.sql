@@ -263,8 +263,8 @@ BEGIN
 END
 $$;
 
--- A copy that is made again must go back through the wait for older snapshots, which would find it
--- empty. After three such returns a small one is let pass, or frequent TRUNCATEs would never let it end.
+-- A copy that must be made again goes back to the fill stage, and so is not made under the swap's locks.
+-- After three such returns a small one is let pass, or frequent TRUNCATEs would never let it end.
 CREATE FUNCTION _snowflake.may_refill(run _snowflake.copy_run) RETURNS boolean
 LANGUAGE sql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
     SELECT coalesce(run.refills, 0) < 3

@@ -4,6 +4,10 @@ BEGIN
     IF to_regnamespace('_snowflake') IS NULL THEN
         CREATE SCHEMA _snowflake;
     ELSIF to_regtype('_snowflake.layout') IS NOT NULL THEN
+        IF to_regproc('_snowflake.add_partition') IS NOT NULL THEN  -- release 0.2.0 had these
+            DROP FUNCTION _snowflake.add_partition, _snowflake.default_partition_holding,
+                _snowflake.check_rows_can_move;
+        END IF;
         RETURN;
     END IF;
 

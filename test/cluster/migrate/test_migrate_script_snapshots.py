@@ -83,7 +83,7 @@ def test_it_waits_for_a_snapshot_with_no_lock_held(scene):
     reader, idle = scene.connect(), scene.connect()
     idle.execute("BEGIN; SELECT FROM other")
     reader.execute(SNAPSHOT)
-    with fails("55006", named(reader), "run the script again"):
+    with fails("55006", named(reader), "run this again"):
         scene.start(HASTY).result()
     running = scene.start(PATIENT)
     scene.await_notice(running, reader)

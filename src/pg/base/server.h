@@ -110,6 +110,7 @@ extern "C" {
 #include "partitioning/partdesc.h"
 #include "pgstat.h"
 #include "port/pg_bitutils.h"
+#include "postmaster/autovacuum.h"
 #include "postmaster/bgworker.h"
 #include "postmaster/interrupt.h"
 #include "postmaster/postmaster.h"

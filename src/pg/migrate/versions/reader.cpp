@@ -28,7 +28,8 @@ TransactionId later_xid(TransactionId a, TransactionId b) {
 
 // As VACUUM would choose. Freezing younger rows would cancel a standby's queries for nothing.
 TransactionId oldest_kept_xid(Relation table) {
-    const TransactionId limit = GetOldestNonRemovableTransactionId(table) - vacuum_freeze_min_age;
+    const int age = Min(vacuum_freeze_min_age, autovacuum_freeze_max_age / 2);
+    const TransactionId limit = GetOldestNonRemovableTransactionId(table) - age;
     return later_xid(table->rd_rel->relfrozenxid, Max(limit, FirstNormalTransactionId));
 }
 

@@ -156,7 +156,7 @@ RETURNS SETOF regclass
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     source regclass := _snowflake.default_partition(parent);
-    patience interval := coalesce(nullif(current_setting('lock_timeout'), '0'), '12 s');
+    patience interval := coalesce(nullif(current_setting('lock_timeout'), '0'), '12 s')::interval;
     restore text[];
     child regclass;
     locks bigint;

@@ -23,7 +23,7 @@ SNOWFLAKE_FUNCTION(snowflake_copy_create_map) {
         TupleDescInitEntryCollation(columns, 1, C_COLLATION_OID);
     const Oid map = create_work_table({purpose_of(PG_GETARG_INT16(1)), table, owner_of(table),
                                        columns, RELPERSISTENCE_PERMANENT});
-    add_key_index(map, false);
+    add_key_index(map, 1, false);
     PG_RETURN_OID(map);
 }
 
@@ -33,13 +33,7 @@ SNOWFLAKE_FUNCTION(snowflake_copy_index_new_ids) {
     Relation map = open_work_table(purpose_of(PG_GETARG_INT16(1)), PG_GETARG_OID(0), ShareLock);
     const Oid id = RelationGetRelid(map);
     table_close(map, NoLock);
-    IndexElem* column = makeNode(IndexElem);
-    column->name = get_attname(id, 2, false);
-    IndexStmt* definition = makeNode(IndexStmt);
-    definition->accessMethod = pstrdup("btree");
-    definition->indexParams = list_make1(column);
-    definition->unique = true;
-    add_unbuilt_index(id, definition);
+    add_key_index(id, 2, false);
     PG_RETURN_VOID();
 }
 

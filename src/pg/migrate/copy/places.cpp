@@ -28,7 +28,7 @@ void Places::create(Relation source) {
     TupleDescAttr(columns, 1)->attstorage = TYPSTORAGE_PLAIN;
     add_key_index(create_work_table({"places", RelationGetRelid(source), source->rd_rel->relowner,
                                      columns, source->rd_rel->relpersistence}),
-                  true);
+                  1, true);
 }
 
 Places* Places::open(Oid source, LOCKMODE mode) {

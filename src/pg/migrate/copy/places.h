@@ -24,7 +24,7 @@ struct CopyHeader {
     BlockNumber next_page;          // the source's pages below this have been copied
     BlockNumber log_start;          // the log's pages below this hold nothing, and never will
     ItemPointerData end;  // the copy's rows after this are from a round that was rolled back
-    uint16 padding;
+    uint16 padding[3];
     TransactionId newest_removal;  // among the copy's rows
     int64 rows;                    // the copy's live ones
     uint64 design;                 // a hash of how rows are converted

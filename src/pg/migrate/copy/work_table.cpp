@@ -117,9 +117,9 @@ Oid add_unbuilt_index(Oid table, IndexStmt* definition) {
     return index;
 }
 
-Oid add_key_index(Oid table, bool build) {
+Oid add_key_index(Oid table, AttrNumber number, bool build) {
     IndexElem* column = makeNode(IndexElem);
-    column->name = get_attname(table, 1, false);
+    column->name = get_attname(table, number, false);
     IndexStmt* definition = makeNode(IndexStmt);
     definition->accessMethod = pstrdup("btree");
     definition->indexParams = list_make1(column);

@@ -33,8 +33,8 @@ Oid create_work_table(const WorkTable& table);
 // Adds an index that is neither built nor maintained until it is reindexed.
 Oid add_unbuilt_index(Oid table, IndexStmt* definition);
 
-// Adds a unique index on the first column, and builds it if asked to.
-Oid add_key_index(Oid table, bool build);
+// Adds a unique index on one column, and builds it if asked to.
+Oid add_key_index(Oid table, AttrNumber number, bool build);
 
 // Like require_owner(), but a work table also yields to whoever now owns its source.
 void require_owner_or_heir(Oid table);

@@ -141,7 +141,7 @@ void Conversion::use_query(Query* query, Relation source) {
             values = lappend(values, entry->expr);
         if (level == query) values = list_copy_tail(values, 1);
         Node* condition = level->jointree->quals;
-        if (level == linitial(levels)) {
+        if (steps == NIL) {
             values = reinterpret_cast<List*>(expand_virtual_columns(as_node(values), source));
             condition = expand_virtual_columns(condition, source);
         }

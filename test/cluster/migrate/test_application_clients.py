@@ -24,6 +24,8 @@ def client(watched):
         with superuser(watched, conn) as admin:
             admin.execute("""CREATE SCHEMA "Stats"; GRANT USAGE ON SCHEMA "Stats" TO PUBLIC;
                              CREATE EXTENSION pg_stat_statements SCHEMA "Stats" """)
+            # A full store would evict the statements that have run only once.
+            admin.execute('SELECT "Stats".pg_stat_statements_reset()')
         yield conn
 
 

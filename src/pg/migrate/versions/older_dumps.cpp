@@ -6,6 +6,7 @@
 // before all transactions, and dropped by this one. Printing its constant fails.
 #include "pg/migrate/versions/older_dumps.h"
 
+#include "pg/base/catalog_rows.h"
 #include "pg/migrate/versions/page_edit.h"
 
 using namespace snowflake;
@@ -36,14 +37,7 @@ HeapTuple form_policy(Relation policies, Oid table, Oid type) {
 }
 
 bool policy_exists(Oid id) {
-    ScanKeyData key;
-    ScanKeyInit(&key, Anum_pg_policy_oid, BTEqualStrategyNumber, F_OIDEQ, ObjectIdGetDatum(id));
-    Relation policies = table_open(PolicyRelationId, AccessShareLock);
-    SysScanDesc scan = systable_beginscan(policies, PolicyOidIndexId, true, nullptr, 1, &key);
-    const bool exists = systable_getnext(scan) != nullptr;
-    systable_endscan(scan);
-    table_close(policies, AccessShareLock);
-    return exists;
+    return rows_about(id, PolicyRelationId, PolicyOidIndexId, Anum_pg_policy_oid) != NIL;
 }
 
 }  // namespace

@@ -138,13 +138,6 @@ bool note_calls(Node* node, void* context) {
     return expression_tree_walker(node, as_walker(note_calls), context);
 }
 
-const Level* level_of(const PlannerInfo* root) {
-    if (root == nullptr || root->parse == nullptr) return nullptr;
-    check_stack_depth();
-    const Level level{root->parse, level_of(root->parent_root)};
-    return shallow_copy(&level);
-}
-
 const char* example_call(const Mistake& mistake) {
     const char* layout = quote_literal_cstr(layout_name(mistake.column.held->layout));
     const char* name = get_func_name(mistake.function);

@@ -2,15 +2,9 @@
 #pragma once
 
 #include "pg/columns/layouts.h"
+#include "pg/planner/trace.h"
 
 namespace snowflake {
-
-// A query, within those that enclose it.
-struct Level {
-    Query* query;
-    const Level* outer;
-    Query* tested = nullptr;  // the subquery of the IN, ANY or ALL whose comparison is being read
-};
 
 // A table's column that holds IDs of some layout other than the default.
 struct IdColumn {

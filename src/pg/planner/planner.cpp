@@ -8,7 +8,6 @@
 #include "pg/base/catalog.h"
 #include "pg/base/setting.h"
 #include "pg/planner/conditions.h"
-#include "pg/planner/layout_check/bare_calls.h"
 #include "pg/planner/layout_check/definitions.h"
 #include "pg/planner/paths.h"
 #include "pg/planner/planning.h"
@@ -110,16 +109,13 @@ Planning& current_planning() {
 
 SNOWFLAKE_FUNCTION(snowflake_decoder_support) {
     const auto* request = NODE_AS(SupportRequestSimplify, PG_GETARG_POINTER(0));
-    if (request == nullptr || request->root == nullptr || request->root->planner_cxt == nullptr)
-        PG_RETURN_POINTER(nullptr);
+    if (request == nullptr) PG_RETURN_POINTER(nullptr);
     FuncExpr* call = request->fcall;
-    if (call->args ==
-        NIL) {  // snowflake_nextval(), which an insert should not load the catalog for
-        innermost->layouts.folded_bare_call = true;
+    innermost->layouts.note_call(request->root, call);
+    // An insert should not load the catalog for snowflake_nextval().
+    if (request->root == nullptr || request->root->planner_cxt == nullptr || call->args == NIL)
         PG_RETURN_POINTER(nullptr);
-    }
     load_catalog();
-    if (may_be_bare(call->funcid)) innermost->layouts.folded_bare_call = true;
     if (as_time_call(call) != nullptr || is_bound_function(call->funcid))
         note_time_call(request->root);
     PG_RETURN_POINTER(nullptr);

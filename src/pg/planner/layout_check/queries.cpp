@@ -1,6 +1,7 @@
 #include "pg/planner/layout_check/queries.h"
 
 #include "pg/base/catalog.h"
+#include "pg/planner/layout_check/bare_calls.h"
 #include "pg/planner/layout_check/forgotten.h"
 
 namespace snowflake {
@@ -47,6 +48,12 @@ void QueryCheck::check_written(Query* query) {
     missed_start = false;
     may_inline = made.own;
     if (made.bare) report(*this, query, find_mistake(query));
+}
+
+void QueryCheck::note_call(const PlannerInfo* root, const FuncExpr* call) {
+    if (root == nullptr || root->planner_cxt == nullptr) return;
+    if (call->args != NIL) load_catalog();
+    if (call->args == NIL || may_be_bare(call->funcid)) folded_bare_call = true;
 }
 
 void QueryCheck::check_folded(PlannerInfo* root) {

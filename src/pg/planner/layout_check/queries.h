@@ -16,6 +16,7 @@ struct QueryCheck {
 
     // Before planning.
     void check_written(Query* query);
+    void note_call(const PlannerInfo* root, const FuncExpr* call);  // as it is folded
 
     // After the planner has folded the query or subquery of `root`.
     void check_folded(PlannerInfo* root);

@@ -3,14 +3,10 @@
 #include "pg/base/catalog.h"
 #include "pg/base/catalog_rows.h"
 #include "pg/columns/layouts.h"
+#include "pg/columns/related.h"
 
 namespace snowflake {
 namespace {
-
-struct Column {
-    Oid table;
-    int number;  // an int, so that this hash key has no padding
-};
 
 Node* stored_default(Column column) {
     for (HeapTuple row : Each<HeapTupleData>{rows_about(
@@ -24,47 +20,6 @@ Node* stored_default(Column column) {
         return as_node(stringToNode(TextDatumGetCString(tree)));
     }
     return nullptr;
-}
-
-// The column as the catalog has it, if it can hold IDs.
-const FormData_pg_attribute* id_attribute(Column column) {
-    if (column.number < 1) return nullptr;
-    HeapTuple row = SearchSysCacheCopyAttNum(column.table, static_cast<AttrNumber>(column.number));
-    if (row == nullptr) return nullptr;
-    const auto& attribute = fields<FormData_pg_attribute>(row);
-    return getBaseType(attribute.atttypid) == INT8OID ? &attribute : nullptr;
-}
-
-List* parent_columns(Column column, const char* name) {
-    List* parents = NIL;
-    for (HeapTuple row :
-         Each<HeapTupleData>{rows_about(column.table, InheritsRelationId, InheritsRelidSeqnoIndexId,
-                                        Anum_pg_inherits_inhrelid)}) {
-        const Oid table = fields<FormData_pg_inherits>(row).inhparent;
-        const Column parent{table, get_attnum(table, name)};
-        parents = lappend(parents, shallow_copy(&parent));
-    }
-    return parents;
-}
-
-List* referenced_columns(Column column) {
-    List* referenced = NIL;
-    for (HeapTuple row : Each<HeapTupleData>{rows_about(column.table, ConstraintRelationId,
-                                                        ConstraintRelidTypidNameIndexId,
-                                                        Anum_pg_constraint_conrelid)}) {
-        const auto& constraint = fields<FormData_pg_constraint>(row);
-        // The copies of a key for each partition, on either side, say nothing new.
-        if (constraint.contype != CONSTRAINT_FOREIGN || OidIsValid(constraint.conparentid))
-            continue;
-        AttrNumber from[INDEX_MAX_KEYS];
-        AttrNumber to[INDEX_MAX_KEYS];
-        const int count = foreign_key_columns(row, from, to);
-        for (int i = 0; i < count; ++i) {
-            const Column key{constraint.confrelid, to[i]};
-            if (from[i] == column.number) referenced = lappend(referenced, shallow_copy(&key));
-        }
-    }
-    return referenced;
 }
 
 DefaultLayout own_layout(Column column) {
@@ -85,13 +40,6 @@ struct Answer {
     std::optional<HeldLayout> held;
     bool lasting;
 };
-
-bool has_column(List* columns, Column column) {
-    for (const auto* other : Each<Column>{columns}) {
-        if (other->table == column.table && other->number == column.number) return true;
-    }
-    return false;
-}
 
 // Breadth first, since foreign keys can form cycles.
 Answer search_held(Column start) {
@@ -117,23 +65,14 @@ Answer search_held(Column start) {
     return answer;
 }
 
-// An answer can rest on any table, key, function or domain, so any change to those drops them all.
 HTAB* answers = nullptr;
-uint64 changes = 1;
 uint64 changes_answered = 0;
 
 HTAB* current_answers() {
-    if (changes_answered == 0) {
-        CacheRegisterRelcacheCallback([](Datum, Oid) { ++changes; }, 0);
-        for (const SysCacheIdentifier cache : {PROCOID, TYPEOID, CONSTROID}) {
-            CacheRegisterSyscacheCallback(
-                cache, [](Datum, int, uint32) { ++changes; }, 0);
-        }
-    }
-    if (changes_answered != changes) {
+    if (changes_answered != catalog_changes()) {
         hash_destroy(answers);
         answers = nullptr;
-        changes_answered = changes;
+        changes_answered = catalog_changes();
     }
     if (answers == nullptr) {
         HASHCTL sizes{};
@@ -157,11 +96,11 @@ const HeldLayout* held_layout(Oid table, AttrNumber column) {
     auto* answer = static_cast<Answer*>(hash_search(current_answers(), &key, HASH_FIND, nullptr));
     Answer fresh{};
     if (answer == nullptr) {
-        const uint64 changes_before = changes;
+        const uint64 changes_before = catalog_changes();
         load_catalog();
         fresh = search_held(key);
         answer = &fresh;
-        if (fresh.lasting && changes == changes_before) {
+        if (fresh.lasting && catalog_changes() == changes_before) {
             *static_cast<Answer*>(hash_search(answers, &key, HASH_ENTER, nullptr)) = fresh;
         }
     }

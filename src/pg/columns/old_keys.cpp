@@ -1,9 +1,222 @@
+// Finds a column's old keys through its family, and keeps the records and the answers.
+//
+// A trigger announces each change of a record that matters as a change of the store's definition.
+// That reaches every backend at commit, a standby's too. It then drops both, and also its cached
+// plans, since a plan need not use any table that the change has altered.
+#include <optional>
+
+#include "pg/base/catalog_rows.h"
+#include "pg/base/row.h"
 #include "pg/columns/old_keys.h"
+#include "pg/columns/related.h"
+#include "pg/columns/widenings.h"
 
 namespace snowflake {
+namespace {
 
-const OldKeys* old_keys_of(Oid, AttrNumber) {
-    return nullptr;
+struct RecordedTable {
+    Oid table;
+    List* columns;  // of RecordedColumn
+};
+
+struct Answer {
+    Column column;
+    std::optional<OldKeys> keys;
+};
+
+// A hash table, with the memory of all that its entries point to.
+struct Cache {
+    MemoryContext memory;
+    HTAB* entries;
+    bool is_valid;
+
+    void clear() {
+        is_valid = false;
+        if (memory == nullptr) {
+            memory = AllocSetContextCreate(CacheMemoryContext, "snowflake old keys",
+                                           ALLOCSET_SMALL_SIZES);
+        }
+        MemoryContextReset(memory);
+    }
+
+    HTAB* new_table(Size key_size, Size entry_size) const {
+        HASHCTL sizes{};
+        sizes.keysize = key_size;
+        sizes.entrysize = entry_size;
+        sizes.hcxt = memory;
+        return hash_create("snowflake old keys", 16, &sizes, HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
+    }
+};
+
+Cache records;                // RecordedTables
+Cache answers;                // Answers
+HTAB* tables_read = nullptr;  // the OIDs of the tables that the answers rest on; in their memory
+Oid store = InvalidOid;
+bool store_announces = false;  // false for an older catalog, where any change may be a record's
+bool plans_rest_on_records = false;
+uint64 record_changes = 0;
+
+void notice_change(Datum, Oid table) {
+    const bool is_store = table == InvalidOid || table == store;
+    if (is_store || !store_announces) {
+        ++record_changes;
+        records.is_valid = answers.is_valid = false;
+    } else if (answers.is_valid && hash_search(tables_read, &table, HASH_FIND, nullptr)) {
+        answers.is_valid = false;
+    }
+    if (is_store && plans_rest_on_records) {
+        plans_rest_on_records = false;
+        ResetPlanCache();
+    }
+}
+
+bool has_announcing_trigger(Relation relation) {
+    const TriggerDesc* triggers = relation->trigdesc;
+    for (int i = 0; triggers != nullptr && i < triggers->numtriggers; ++i) {
+        if (strcmp(triggers->triggers[i].tgname, "announce_new") == 0) return true;
+    }
+    return false;
+}
+
+void keep_recorded(RecordedColumn column) {
+    bool found = false;
+    auto* entry = static_cast<RecordedTable*>(
+        hash_search(records.entries, &column.table, HASH_ENTER, &found));
+    MemoryContext caller = MemoryContextSwitchTo(records.memory);
+    column.name = pstrdup(column.name);
+    entry->columns = lappend(found ? entry->columns : NIL, shallow_copy(&column));
+    MemoryContextSwitchTo(caller);
+}
+
+void load_records() {
+    if (records.memory == nullptr) CacheRegisterRelcacheCallback(notice_change, 0);
+    records.clear();
+    records.entries = records.new_table(sizeof(Oid), sizeof(RecordedTable));
+    store_announces = false;
+    uint64 changes_before = record_changes;
+    store = record_store();
+    Relation relation = OidIsValid(store) ? try_table_open(store, AccessShareLock) : nullptr;
+    if (relation != nullptr) {
+        changes_before = record_changes;
+        store_announces = has_announcing_trigger(relation);
+        for (const auto* column : Each<RecordedColumn>{recorded_columns(relation)})
+            keep_recorded(*column);
+        table_close(relation, AccessShareLock);
+    }
+    records.is_valid = record_changes == changes_before;
+}
+
+// As _snowflake.present_name() has it.
+AttrNumber present_number(const RecordedColumn& column) {
+    const auto number = static_cast<AttrNumber>(column.number);
+    const bool is_there = number > 0 && SearchSysCacheCopyAttNum(column.table, number) != nullptr;
+    return is_there ? number : get_attnum(column.table, column.name);
+}
+
+void add_recorded(Column column, std::optional<OldKeys>& keys) {
+    const auto* entry = static_cast<RecordedTable*>(
+        hash_search(records.entries, &column.table, HASH_FIND, nullptr));
+    for (const auto* recorded : Each<RecordedColumn>{entry != nullptr ? entry->columns : NIL}) {
+        if (present_number(*recorded) != column.number) continue;
+        const OldKeys so_far = keys.value_or(recorded->keys);
+        keys = OldKeys{std::max(so_far.last, recorded->keys.last),
+                       std::max(so_far.older_than, recorded->keys.older_than)};
+    }
+}
+
+// A column on the way through a family. One that was reached from a child stands only for that
+// child's rows, so its other children do not count.
+struct Visit {
+    Column column;
+    int with_children;  // an int, so that this hash key has no padding
+};
+
+// Breadth first, since foreign keys can form cycles.
+std::optional<OldKeys> search_family(Column start) {
+    HASHCTL sizes{};
+    sizes.keysize = sizes.entrysize = sizeof(Visit);
+    sizes.hcxt = CurrentMemoryContext;
+    HTAB* seen = hash_create("snowflake family", 16, &sizes, HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
+    List* queue = NIL;
+    const auto reach = [&](Column column, bool with_children) {
+        const Visit visit{column, with_children};
+        bool found = false;
+        void* entry = hash_search(seen, &visit, HASH_ENTER, &found);
+        if (!found) queue = lappend(queue, entry);
+    };
+    std::optional<OldKeys> keys;
+    reach(start, true);
+    for (int i = 0; i < list_length(queue); ++i) {
+        CHECK_FOR_INTERRUPTS();
+        const auto [column, with_children] = *static_cast<Visit*>(list_nth(queue, i));
+        hash_search(tables_read, &column.table, HASH_ENTER, nullptr);
+        const char* name = get_attname(column.table, static_cast<AttrNumber>(column.number), true);
+        if (name == nullptr) continue;
+        add_recorded(column, keys);
+        for (const auto* key : Each<Column>{referenced_columns(column)}) reach(*key, true);
+        for (const auto* parent : Each<Column>{parent_columns(column, name)}) reach(*parent, false);
+        List* children = with_children ? find_inheritance_children(column.table, NoLock) : NIL;
+        for (int c = 0; c < list_length(children); ++c) {
+            const Oid child = list_nth_oid(children, c);
+            reach({child, get_attnum(child, name)}, true);
+        }
+    }
+    return keys;
+}
+
+std::optional<OldKeys> fresh_answer(Column column) {
+    if (!records.is_valid) load_records();
+    if (!answers.is_valid) {
+        answers.clear();
+        answers.entries = answers.new_table(sizeof(Column), sizeof(Answer));
+        tables_read = answers.new_table(sizeof(Oid), sizeof(Oid));
+        answers.is_valid = records.is_valid;
+    }
+    const bool has_records = hash_get_num_entries(records.entries) > 0;
+    const Answer answer{column, has_records ? search_family(column) : std::nullopt};
+    *static_cast<Answer*>(hash_search(answers.entries, &column, HASH_ENTER, nullptr)) = answer;
+    return answer.keys;
+}
+
+// What is read on the way to an answer can be large, so it is freed at once.
+std::optional<OldKeys> answer_for(Column column) {
+    if (answers.is_valid) {
+        if (void* kept = hash_search(answers.entries, &column, HASH_FIND, nullptr))
+            return static_cast<Answer*>(kept)->keys;
+    }
+    MemoryContext scratch =
+        AllocSetContextCreate(CurrentMemoryContext, "snowflake family", ALLOCSET_DEFAULT_SIZES);
+    MemoryContext caller = MemoryContextSwitchTo(scratch);
+    const std::optional<OldKeys> keys = fresh_answer(column);
+    MemoryContextSwitchTo(caller);
+    MemoryContextDelete(scratch);
+    return keys;
+}
+
+}  // namespace
+
+const OldKeys* old_keys_of(Oid table, AttrNumber column) {
+    if (column < 1) return nullptr;
+    plans_rest_on_records = true;
+    const std::optional<OldKeys> keys = answer_for({table, column});
+    plans_rest_on_records = true;  // a change that came in meanwhile has cleared it
+    return keys ? shallow_copy(&*keys) : nullptr;
+}
+
+SNOWFLAKE_FUNCTION(snowflake_old_keys) {
+    const Oid table = PG_GETARG_OID(0);
+    const OldKeys* keys = old_keys_of(table, get_attnum(table, NameStr(*PG_GETARG_NAME(1))));
+    if (keys == nullptr) return Row().add(0, false).add(0, false).finish(fcinfo);
+    return Row().add_bigint(keys->last).add(TimestampTzGetDatum(keys->older_than)).finish(fcinfo);
+}
+
+SNOWFLAKE_FUNCTION(snowflake_announce_record) {
+    if (!CALLED_AS_TRIGGER(fcinfo)) {
+        ereport(ERROR, errcode(ERRCODE_E_R_I_E_TRIGGER_PROTOCOL_VIOLATED),
+                errmsg("announce_record() must be called as a trigger"));
+    }
+    CacheInvalidateRelcache(reinterpret_cast<TriggerData*>(fcinfo->context)->tg_relation);
+    return PointerGetDatum(nullptr);
 }
 
 }  // namespace snowflake

@@ -72,14 +72,14 @@ END
 $$;
 
 -- The caller holds the locks, and the keys have their records. Each record gets an ID above every
--- present key, and below every later one that this server generates. highest_keys has, by key number, a value
--- that no present key exceeds, where the caller knows one; the other keys are read.
+-- present key, and below every later one that this server generates.
 CREATE FUNCTION _snowflake.activate(job _snowflake.job, highest_keys jsonb) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     k _snowflake.key;
     first_id bigint;
     highest bigint;
+    record jsonb;
     findings _snowflake.finding[];
     records jsonb[] := '{}'::jsonb[];
     shared regclass[];
@@ -89,8 +89,7 @@ BEGIN
     PERFORM _snowflake.refuse(job, ARRAY(SELECT f FROM _snowflake.activation_blockers(job) f));
     FOREACH k IN ARRAY job.keys LOOP
         first_id := _snowflake.nextval(k.layout);
-        highest := CASE WHEN highest_keys ? k.number::text THEN (highest_keys->>k.number::text)::bigint
-                        ELSE (_snowflake.key_span(k.tbl, k.col)).highest END;
+        highest := highest_keys->>k.number::text;
         IF k.has_map AND highest >= first_id THEN  -- its triggers give IDs in the present tick
             PERFORM _snowflake.end_tick(k.layout);
             first_id := _snowflake.nextval(k.layout);
@@ -99,7 +98,11 @@ BEGIN
         IF cardinality(findings) > 0 THEN
             PERFORM _snowflake.refuse(job, findings);
         END IF;
-        records := records || (_snowflake.record_of(k.tbl, k.col) || jsonb_build_object(
+        record := _snowflake.record_of(k.tbl, k.col);
+        IF k.change = 'widen' AND NOT k.was_renumbered THEN
+            record := record || jsonb_build_object('highest_old_key', _snowflake.highest_old_key(k, record, highest));
+        END IF;
+        records := records || (record || jsonb_build_object(
             'phase', 'done', 'first_id', first_id, 'highest_key', highest,
             'old_default', _snowflake.default_record(k.tbl, k.col)));
     END LOOP;
@@ -117,12 +120,17 @@ END
 $$;
 
 -- Every method calls this in the transaction that changed the columns. `m` is from before the change.
+-- highest_keys has, by key number, a value that no present key exceeds, if the caller knows one; the rest are read.
 CREATE FUNCTION _snowflake.conclude(m _snowflake.migration, highest_keys jsonb DEFAULT NULL) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     waiting _snowflake.key[] := ARRAY(SELECT k FROM unnest((m.job).keys) k WHERE NOT k.generates);
 BEGIN
-    PERFORM _snowflake.record_changes(m);
+    highest_keys := (
+        SELECT jsonb_object_agg(k.number, coalesce(highest_keys->k.number::text,
+                                                   to_jsonb((_snowflake.key_span(k.tbl, k.col)).highest)))
+        FROM unnest(waiting) k WHERE (m.job).activate OR k.change = 'widen');
+    PERFORM _snowflake.record_changes(m, highest_keys);
     PERFORM _snowflake.translate_conditions(m);
     PERFORM _snowflake.recompile_functions(m);
     PERFORM _snowflake.outdate_dumps(m);

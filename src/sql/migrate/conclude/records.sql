@@ -2,9 +2,9 @@
 
 -- A key's record once its columns have changed. `changed` has the entries for those that undo would
 -- change back. If an earlier call has dealt with the key itself, only the references are new.
-CREATE FUNCTION _snowflake.finished_record(k _snowflake.key, method text, job_options jsonb, changed jsonb)
-RETURNS jsonb
-LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+CREATE FUNCTION _snowflake.finished_record(
+    k _snowflake.key, method text, job_options jsonb, changed jsonb, highest bigint)
+RETURNS jsonb LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     present jsonb := _snowflake.record_of(k.tbl, k.col);
     earlier jsonb := _snowflake.without_pending(present);
@@ -25,7 +25,10 @@ BEGIN
         'columns', columns || CASE WHEN k.change = 'renumber'
             THEN jsonb_build_array(
                 jsonb_build_object('role', 'old keys', 'table', k.tbl::text, 'column', k.keep_old_as))
-            ELSE '[]' END);
+            ELSE '[]' END)
+        || CASE WHEN k.change = 'widen' THEN jsonb_build_object('highest_old_key', greatest(highest, 0)) ELSE '{}' END
+        || CASE WHEN k.change = 'widen' AND NOT (job_options->'activate')::boolean  -- for its sequence's position
+                THEN jsonb_build_object('old_default', _snowflake.default_record(k.tbl, k.col)) ELSE '{}' END;
 END
 $$;
 
@@ -45,7 +48,7 @@ BEGIN
 END
 $$;
 
-CREATE FUNCTION _snowflake.record_changes(m _snowflake.migration) RETURNS void
+CREATE FUNCTION _snowflake.record_changes(m _snowflake.migration, highest_keys jsonb DEFAULT NULL) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     job_options jsonb := _snowflake.job_options(m.job);
@@ -62,7 +65,8 @@ BEGIN
         ) changed USING (number)
     LOOP
         next.entries := next.entries || _snowflake.keep_orphans(next.k);
-        records := records || _snowflake.finished_record(next.k, (m.job).method, job_options, next.entries);
+        records := records || _snowflake.finished_record(next.k, (m.job).method, job_options, next.entries,
+                                                         (highest_keys->>(next.k).number::text)::bigint);
     END LOOP;
     PERFORM _snowflake.put_records(array_remove(records, NULL));
 END

@@ -2,7 +2,7 @@
 -- the counter run with the caller's rights, and only the owner has any on it.
 GRANT USAGE ON SCHEMA _snowflake TO PUBLIC;
 GRANT EXECUTE ON ALL FUNCTIONS IN SCHEMA _snowflake TO PUBLIC;
-GRANT SELECT ON snowflake_status TO PUBLIC;
+GRANT SELECT ON snowflake_status, _snowflake.old_key_records TO PUBLIC;
 GRANT SELECT ON SEQUENCE _snowflake.last_id TO PUBLIC;  -- lastval() asks for it
 REVOKE ALL ON FUNCTION snowflake_nextval(snowflake_layout, int), snowflake_set_worker(int), snowflake_reset_clock()
     FROM PUBLIC;

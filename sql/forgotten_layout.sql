@@ -56,6 +56,7 @@ SELECT outcome(query), query FROM unnest(ARRAY[
     'SELECT snowflake_json(id) FROM tweets',
     'SELECT snowflake_timestamp(max(id)) FROM messages',
     'SELECT made(id) FROM messages',
+    'SELECT snowflake_timestamp(ref) FROM messages',
     'SELECT snowflake_timestamp(id) FROM barred',
     'SELECT snowflake_timestamp(id) FROM part',
     'SELECT snowflake_timestamp(of_domain) FROM several',
@@ -73,14 +74,13 @@ SELECT outcome(query), query FROM unnest(ARRAY[
 RESET snowflake.rewrite_time_filters;
 
 -- All planned: the answer is right, or the column is another one
-CREATE TABLE checked (id bigint CHECK (snowflake_timestamp(id) > '2020-01-01Z'));
+CREATE TABLE checked (id bigint REFERENCES plain CHECK (snowflake_timestamp(id) > '2020-01-01Z'));
 SET constraint_exclusion = on;
 SELECT outcome(query), query FROM unnest(ARRAY[
     'SELECT snowflake_parts(id) FROM plain',
     'SELECT snowflake_timestamp(id), snowflake_sequence(id) FROM tweets',
     'SELECT snowflake_timestamp(id, ''discord'') FROM messages',
     'SELECT snowflake_timestamp(id, ''default'') FROM messages',
-    'SELECT snowflake_timestamp(ref) FROM messages',
     'SELECT snowflake_timestamp(id) FROM (TABLE plain EXCEPT TABLE barred) u',
     'SELECT FROM messages, checked c WHERE c.id > 0',
     'SELECT EXISTS (SELECT FROM plain WHERE snowflake_worker(id) = ref) FROM messages',

@@ -69,9 +69,9 @@ const char* search_path_for(Oid table, List* functions) {
 }
 
 // After an error, the end of the (sub)transaction restores the role and the settings.
-std::optional<Layout> fold_as_owner(Oid table, Node* default_value, List* functions) {
+Node* fold_as_owner(Oid table, Node* default_value, List* functions) {
     const Oid role = role_for(table, functions);
-    if (!OidIsValid(role)) return std::nullopt;  // dropped meanwhile
+    if (!OidIsValid(role)) return nullptr;  // dropped meanwhile
     Oid caller = InvalidOid;
     int restrictions = 0;
     GetUserIdAndSecContext(&caller, &restrictions);
@@ -82,38 +82,36 @@ std::optional<Layout> fold_as_owner(Oid table, Node* default_value, List* functi
     const bool has_snapshot = ActiveSnapshotSet();
     if (!has_snapshot) PushActiveSnapshot(GetTransactionSnapshot());
 
-    const std::optional<Layout> layout =
-        spelled_layout(eval_const_expressions(nullptr, default_value));
+    Node* folded = eval_const_expressions(nullptr, default_value);
 
     if (!has_snapshot) PopActiveSnapshot();
     AtEOXact_GUC(false, settings);
     SetUserIdAndSecContext(caller, restrictions);
-    return layout;
+    return folded;
 }
 
 // A default that fails is the writers' trouble, and must not stop reads.
-DefaultLayout try_folding(Oid table, Node* default_value, List* functions) {
+Node* try_folding(Oid table, Node* default_value, List* functions) {
     MemoryContext context = CurrentMemoryContext;
     ResourceOwner resources = CurrentResourceOwner;
-    auto* result = static_cast<DefaultLayout*>(palloc(sizeof(DefaultLayout)));
+    Node* volatile folded = nullptr;
     ErrorData* volatile error = nullptr;
     BeginInternalSubTransaction(nullptr);
     MemoryContextSwitchTo(context);
     folding = true;
     PG_TRY();
-    *result = {fold_as_owner(table, default_value, functions)};
+    folded = fold_as_owner(table, default_value, functions);
     PG_CATCH();
     folding = false;
     MemoryContextSwitchTo(context);
     error = CopyErrorData();
     FlushErrorState();
-    *result = {std::nullopt, false};
     PG_END_TRY();
     folding = false;
     RollbackAndReleaseCurrentSubTransaction();
     MemoryContextSwitchTo(context);
     CurrentResourceOwner = resources;
-    if (error == nullptr) return *result;
+    if (error == nullptr) return folded;
 
     // These say nothing about the default, so going on would skip a check that could have run.
     const int category = ERRCODE_TO_CATEGORY(error->sqlerrcode);
@@ -122,20 +120,26 @@ DefaultLayout try_folding(Oid table, Node* default_value, List* functions) {
         error->sqlerrcode == ERRCODE_LOCK_NOT_AVAILABLE) {
         ReThrowError(error);
     }
-    return *result;
+    return nullptr;
 }
 
 }  // namespace
+
+Node* folded_as_owner(Oid table, Node* expression) {
+    if (folding) return nullptr;
+    List* functions = NIL;
+    collect_functions(expression, static_cast<void*>(&functions));
+    // A parallel query cannot start a subtransaction.
+    return (IsInParallelMode() ? fold_as_owner : try_folding)(table, expression, functions);
+}
 
 DefaultLayout layout_of_default(Oid table, Node* default_value) {
     if (const std::optional<Layout> layout = spelled_layout(default_value)) return {layout};
     List* functions = NIL;
     collect_functions(default_value, static_cast<void*>(&functions));
     if (functions == NIL) return {};
-    if (folding) return {std::nullopt, false};
-    // A parallel query cannot start a subtransaction.
-    if (IsInParallelMode()) return {fold_as_owner(table, default_value, functions)};
-    return try_folding(table, default_value, functions);
+    Node* folded = folded_as_owner(table, default_value);
+    return {spelled_layout(folded), folded != nullptr};
 }
 
 }  // namespace snowflake

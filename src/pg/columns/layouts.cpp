@@ -2,6 +2,7 @@
 
 #include "pg/base/catalog.h"
 #include "pg/base/catalog_rows.h"
+#include "pg/columns/callers.h"
 #include "pg/columns/layouts.h"
 #include "pg/columns/related.h"
 
@@ -50,9 +51,9 @@ Answer search_held(Column start) {
         const Column column = *static_cast<Column*>(list_nth(queue, i));
         const DefaultLayout own = own_layout(column);
         answer.lasting = answer.lasting && own.lasting;
-        if (own.layout && *own.layout != kDefaultLayout) {
+        if (own.layout) {
             answer.held = {*own.layout, column.table, static_cast<AttrNumber>(column.number)};
-            break;
+            if (*own.layout != kDefaultLayout) break;
         }
         const FormData_pg_attribute* attribute = own.layout ? nullptr : id_attribute(column);
         if (attribute == nullptr) continue;
@@ -60,6 +61,52 @@ Answer search_held(Column start) {
              Each<Column>{list_concat(referenced_columns(column),
                                       parent_columns(column, NameStr(attribute->attname)))}) {
             if (!has_column(queue, *next)) queue = lappend(queue, next);
+        }
+    }
+    return answer;
+}
+
+// Leaves out snowflake_nextval(), on which the defaults of thousands of tables may depend.
+bool may_generate_other_times(Oid function) {
+    return function == catalog().nextval[1] || function == catalog().nextval[2] ||
+           (is_sql_function(function) && getBaseType(get_func_rettype(function)) == INT8OID);
+}
+
+// The columns that a default serves: its own, or those of its domain.
+List* columns_served(const FormData_pg_depend& caller) {
+    List* columns = NIL;
+    if (caller.classid == AttrDefaultRelationId) {
+        for (HeapTuple row :
+             Each<HeapTupleData>{rows_about(caller.objid, AttrDefaultRelationId,
+                                            AttrDefaultOidIndexId, Anum_pg_attrdef_oid)}) {
+            const auto& stored = fields<FormData_pg_attrdef>(row);
+            const Column column{stored.adrelid, stored.adnum};
+            columns = lappend(columns, shallow_copy(&column));
+        }
+    } else if (caller.classid == TypeRelationId) {
+        for (HeapTuple row : Each<HeapTupleData>{dependants_of(TypeRelationId, caller.objid)}) {
+            const auto& user = fields<FormData_pg_depend>(row);
+            const Column column{user.objid, user.objsubid};
+            if (user.classid == RelationRelationId)
+                columns = lappend(columns, shallow_copy(&column));
+        }
+    }
+    return columns;
+}
+
+Answer search_other_times() {
+    Answer answer{{}, std::nullopt, true};
+    for (HeapTuple row : Each<HeapTupleData>{callers_of(may_generate_other_times)}) {
+        CHECK_FOR_INTERRUPTS();
+        for (const auto* column : Each<Column>{columns_served(fields<FormData_pg_depend>(row))}) {
+            const DefaultLayout own = own_layout(*column);
+            answer.lasting = answer.lasting && own.lasting;
+            if (!own.layout || !has_other_times(*own.layout) ||
+                isOtherTempNamespace(get_rel_namespace(column->table))) {
+                continue;
+            }
+            answer.held = {*own.layout, column->table, static_cast<AttrNumber>(column->number)};
+            return answer;
         }
     }
     return answer;
@@ -83,6 +130,22 @@ HTAB* current_answers() {
     return answers;
 }
 
+const HeldLayout* remembered(Column key, Answer (*search)(Column)) {
+    auto* answer = static_cast<Answer*>(hash_search(current_answers(), &key, HASH_FIND, nullptr));
+    Answer fresh{};
+    if (answer == nullptr) {
+        const uint64 changes_before = catalog_changes();
+        load_catalog();
+        fresh = search(key);
+        fresh.column = key;
+        answer = &fresh;
+        if (fresh.lasting && catalog_changes() == changes_before) {
+            *static_cast<Answer*>(hash_search(answers, &key, HASH_ENTER, nullptr)) = fresh;
+        }
+    }
+    return answer->held ? shallow_copy(&*answer->held) : nullptr;
+}
+
 }  // namespace
 
 const Layout* generated_layout(Oid table, AttrNumber column) {
@@ -92,19 +155,11 @@ const Layout* generated_layout(Oid table, AttrNumber column) {
 }
 
 const HeldLayout* held_layout(Oid table, AttrNumber column) {
-    const Column key{table, column};
-    auto* answer = static_cast<Answer*>(hash_search(current_answers(), &key, HASH_FIND, nullptr));
-    Answer fresh{};
-    if (answer == nullptr) {
-        const uint64 changes_before = catalog_changes();
-        load_catalog();
-        fresh = search_held(key);
-        answer = &fresh;
-        if (fresh.lasting && catalog_changes() == changes_before) {
-            *static_cast<Answer*>(hash_search(answers, &key, HASH_ENTER, nullptr)) = fresh;
-        }
-    }
-    return answer->held ? shallow_copy(&*answer->held) : nullptr;
+    return remembered({table, column}, search_held);
+}
+
+const HeldLayout* column_with_other_times() {
+    return remembered({InvalidOid, -1}, [](Column) { return search_other_times(); });
 }
 
 }  // namespace snowflake

@@ -17,7 +17,16 @@ struct HeldLayout {
 };
 
 // The layout of a column's IDs: its default's, or else that of a column which it refers to or is
-// inherited from, at any remove. Null if that is the default layout, or is not known.
+// inherited from, at any remove. Null if it is not known.
 const HeldLayout* held_layout(Oid table, AttrNumber column);
+
+// Whether the default layout would read other times from this one's IDs.
+inline bool has_other_times(const Layout& layout) {
+    return layout.epoch_ms != kDefaultLayout.epoch_ms || layout.tick_ms != kDefaultLayout.tick_ms ||
+           layout.shift[kTime] != kDefaultLayout.shift[kTime];
+}
+
+// Some column of the database that generates IDs with other times, or null if there is none.
+const HeldLayout* column_with_other_times();
 
 }  // namespace snowflake

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "core/layout/layout.h"
-#include "pg/base/server.h"
+#include "pg/base/nodes.h"
 
 namespace snowflake {
 
@@ -23,9 +23,24 @@ char* layout_name(const Layout& layout);
 
 [[noreturn]] void report_bad_id(int64_t id, const Layout& layout);
 
+// The planner runs a call whose arguments are constants, and calls no support function first. The
+// layout check hears of it through this, with the ID that the call was given or gave.
+inline void (*constant_call_hook)(const FuncExpr* call, int64_t id) = nullptr;
+
+inline void report_if_constant(FunctionCallInfo fcinfo, int64_t id) {
+    const auto* call =
+        NODE_AS(FuncExpr, fcinfo->flinfo != nullptr ? fcinfo->flinfo->fn_expr : nullptr);
+    if (call == nullptr) return;
+    for (const Node* argument : Each<Node>{call->args}) {
+        if (!IsA(argument, Const)) return;
+    }
+    constant_call_hook(call, id);
+}
+
 // Argument 0, which must be an ID that the layout holds.
 inline int64_t id_arg(FunctionCallInfo fcinfo, const Layout& layout) {
     const int64_t id = PG_GETARG_INT64(0);
+    if (PG_NARGS() == 1) report_if_constant(fcinfo, id);
     if (unlikely(!layout.holds(id))) report_bad_id(id, layout);
     return id;
 }

@@ -1,4 +1,4 @@
-"""A call with no layout must not meet a column whose layout reads differently.
+"""A call with no layout fails if it might mean another.
 
 Each statement runs twice: as what loads the library into a connection, and with it loaded.
 """
@@ -26,8 +26,24 @@ CREATE FUNCTION cutoff() RETURNS bigint LANGUAGE sql STABLE AS 'SELECT snowflake
 CREATE FUNCTION new_id() RETURNS bigint LANGUAGE sql AS 'SELECT snowflake_nextval()';
 CREATE PROCEDURE purge(cutoff timestamptz) LANGUAGE plpgsql AS
     'BEGIN DELETE FROM room WHERE id < snowflake_min_id(cutoff); END';
+CREATE TABLE note (plain_id bigint REFERENCES plain, n int);
+CREATE TABLE yard (LIKE plain INCLUDING ALL) PARTITION BY RANGE (id);
+CREATE TABLE heap (id bigint) PARTITION BY LIST (id);
+CREATE TABLE coded (code text DEFAULT snowflake_encode(snowflake_nextval(), 'base62'),
+                    made timestamptz DEFAULT snowflake_timestamp(snowflake_nextval()),
+                    id bigint DEFAULT new_id(), n int);
+CREATE FUNCTION fixed() RETURNS bigint LANGUAGE sql STABLE
+    AS $$ SELECT snowflake_min_id('2025-06-01Z') $$;
+CREATE FUNCTION time_of(bigint) RETURNS timestamptz LANGUAGE sql IMMUTABLE
+    AS 'SELECT public.snowflake_timestamp($1)';
+CREATE FUNCTION slow_time_of(bigint) RETURNS timestamptz LANGUAGE plpgsql IMMUTABLE
+    AS 'BEGIN RETURN public.snowflake_timestamp($1); END';
+CREATE FUNCTION since(low bigint DEFAULT snowflake_min_id(now())) RETURNS bigint LANGUAGE plpgsql
+    AS 'BEGIN RETURN low; END';
+CREATE PROCEDURE take(bigint) LANGUAGE plpgsql AS 'BEGIN END';
 INSERT INTO room DEFAULT VALUES;
 """
+RESTORING = "-c check_function_bodies=off"
 BOUND = "snowflake_min_id('2025-06-01Z')"
 COMPOSED = "snowflake_compose('2025-06-01Z', 1, 0)"
 
@@ -36,7 +52,7 @@ COMPOSED = "snowflake_compose('2025-06-01Z', 1, 0)"
 def database(server):
     name = server.create_database()
     with server.connect(name) as conn:
-        conn.execute(SCHEMA)
+        conn.execute(f"SET check_function_bodies = off; {SCHEMA}")  # for coded.made
     return name
 
 
@@ -93,17 +109,107 @@ def warnings_of(conn, statement):
     "UPDATE room SET (n, id) = (SELECT 1, snowflake_nextval())",
     f"CREATE TABLE wing2 PARTITION OF hall FOR VALUES FROM (MINVALUE) TO ({BOUND})",
     f"ALTER TABLE hall ATTACH PARTITION wing FOR VALUES FROM ({BOUND}) TO (MAXVALUE)",
+    f"DO $$ BEGIN CREATE TABLE w PARTITION OF hall FOR VALUES FROM (0) TO ({BOUND}); END $$",
+    f"DELETE FROM room WHERE id < {BOUND} + 100000000000",
+    "DELETE FROM room WHERE id < fixed()",
+    "SELECT time_of(id) FROM room",
+    "SELECT snowflake_timestamp(id + 1) FROM room",
+    f"COPY room FROM '/dev/null' WHERE id < {BOUND}",
+    "ALTER TABLE seat ALTER n TYPE text USING snowflake_timestamp(room_id)",
+    "ALTER TABLE seat ALTER n TYPE text USING time_of(room_id)",
+    "DO $$ BEGIN ALTER TABLE seat ALTER n TYPE text USING snowflake_timestamp(room_id); END $$",
 ])
 def test_it_is_refused(conn, statement):
     error = refusal(conn, statement)
     assert error.sqlstate == "22023" and "epoch=2024-01-01" in error.message_hint
 
 
-def test_a_partition_that_a_function_makes_is_refused_by_the_commit(conn):
-    with pytest.raises(psycopg.errors.InvalidParameterValue):
-        conn.execute(f"""DO $$ BEGIN
-            CREATE TABLE wing2 PARTITION OF hall FOR VALUES FROM (MINVALUE) TO ({BOUND}); END $$""")
-        conn.commit()
+UNTRACED = [
+    f"SELECT {BOUND}",
+    f"SELECT snowflake_encode({BOUND}, 'hex')",
+    "SELECT snowflake_max_id(now())",
+    f"SELECT {COMPOSED}",
+    "SELECT snowflake_nextval()",
+    "SELECT snowflake_nextvals(2)",
+    "SELECT snowflake_timestamp(17)",
+    "SELECT snowflake_json(17) FROM plain",
+    f"SELECT snowflake_max_id('2025-07-01Z') FROM plain WHERE id < {BOUND}",
+    "SELECT snowflake_min_id(now()) FROM plain WHERE id < snowflake_min_id(now())",
+    f"DELETE FROM wing WHERE id < {BOUND}",
+    f"SELECT FROM plain, wing WHERE plain.id < {BOUND} AND wing.id < {BOUND}",
+    f"SELECT snowflake_timestamp(a) FROM ring WHERE b < {BOUND}",
+    "SELECT snowflake_parts(id) FROM (SELECT id FROM plain UNION ALL SELECT id FROM wing) b",
+    f"INSERT INTO coded (n) VALUES ({BOUND} % 7)",
+    f"INSERT INTO wing VALUES ({COMPOSED})",
+    "SELECT cutoff()",
+    "SELECT fixed()",
+    "SELECT since()",
+    "SELECT time_of(id) FROM wing",
+    "SELECT slow_time_of(17)",
+    "DO $$ DECLARE low bigint := snowflake_min_id(now()); BEGIN END $$",
+    f"DO $$ DECLARE low bigint; BEGIN low := {BOUND}; END $$",
+    "CALL take(snowflake_min_id(now()))",
+    "CALL take(fixed())",
+    "DO $$ DECLARE t timestamptz := now(); BEGIN CALL take(snowflake_min_id(t)); END $$",
+    f"PREPARE p (bigint) AS SELECT $1; EXECUTE p({BOUND})",
+    "PREPARE p (bigint) AS SELECT $1; EXPLAIN ANALYZE EXECUTE p(cutoff())",
+    f"COPY wing FROM '/dev/null' WHERE id < {BOUND}",
+    "ALTER TABLE wing ALTER n TYPE text USING snowflake_timestamp(id)",
+    f"CREATE TABLE one PARTITION OF heap FOR VALUES IN (1, {COMPOSED})",
+    "CREATE VIEW v AS SELECT snowflake_timestamp(id) FROM wing",
+    "CREATE INDEX ON wing (snowflake_timestamp(id))",
+    "CREATE DOMAIN recent AS bigint CHECK (snowflake_timestamp(VALUE) > '2020-01-01Z')",
+    f"ALTER TABLE wing ALTER id SET DEFAULT {BOUND}",
+]
+
+
+@pytest.mark.parametrize("statement", UNTRACED)
+def test_an_untraced_call_is_refused(conn, statement):
+    error = refusal(conn, statement)
+    assert error.sqlstate == "22023" and "'default'" in error.message_hint
+
+
+@pytest.mark.parametrize("loaded", [False, True])
+def test_a_database_with_only_the_defaults_times_is_not_troubled(server, db, loaded):
+    db.execute(SCHEMA.replace("epoch=2024-01-01", "twitter"))
+    db.execute("CREATE TEMP TABLE mine (id bigint DEFAULT snowflake_nextval('discord'))")
+    for statement in UNTRACED:
+        with server.connect(db.info.dbname, autocommit=False) as conn:
+            if loaded:
+                conn.execute("LOAD 'snowflake'")
+            assert warnings_of(conn, statement) == [], statement
+            conn.rollback()
+
+
+@pytest.mark.parametrize("call", ["snowflake_min_id(%s::timestamptz)", "snowflake_timestamp(%s)"])
+@pytest.mark.parametrize("rest", ["", "FROM plain"])
+def test_a_clients_parameter_is_refused(conn, call, rest):
+    value = "2025-06-01Z" if "min" in call else 2**60
+    assert refusal(conn, f"SELECT {call} {rest}", [value]).sqlstate == "22023"
+
+
+@pytest.mark.parametrize("change", [
+    "CREATE TABLE other (id bigint DEFAULT snowflake_nextval('discord'))",
+    "ALTER TABLE spare ALTER id SET DEFAULT snowflake_nextval('js53', 1)",
+    "ALTER DOMAIN key SET DEFAULT snowflake_nextval('discord')",
+    "CREATE OR REPLACE FUNCTION new_id() RETURNS bigint RETURN snowflake_nextval('discord')",
+])
+def test_cached_plans_notice_the_first_other_layout(db, owner, change):
+    db.execute("""
+        CREATE DOMAIN key AS bigint;
+        CREATE FUNCTION new_id() RETURNS bigint RETURN snowflake_nextval();
+        CREATE TABLE spare (id bigint, a key, b bigint DEFAULT new_id());
+        CREATE FUNCTION low(t timestamptz) RETURNS bigint LANGUAGE plpgsql
+            AS 'BEGIN RETURN snowflake_min_id(t); END'""")
+    owner.execute(f"PREPARE p AS SELECT {BOUND}")
+    uses = ["EXECUTE p", "SELECT low(now())"]
+    for use in uses * 7:
+        owner.execute(use)
+    db.execute(change)
+    assert [refusal(owner, use).sqlstate for use in uses] == ["22023"] * 2
+    db.execute("DROP TABLE IF EXISTS other, spare")
+    for use in uses:
+        owner.execute(use)
 
 
 def test_merge_and_parameters_are_refused(conn):
@@ -122,25 +228,70 @@ def test_the_default_counter_cannot_fill_a_layout_with_the_same_times(conn):
 @pytest.mark.parametrize("statement", [
     "SELECT FROM room WHERE id < snowflake_min_id(now(), 'epoch=2024-01-01')",
     "SELECT FROM room WHERE id < snowflake_compose('2025-06-01Z', 1, 0, 'default')",
-    f"SELECT FROM room, plain WHERE plain.id < {BOUND} AND room.id > 5 AND room.n < {BOUND}",
+    f"SELECT FROM room, plain WHERE plain.id < {BOUND} AND room.id > 5",
     f"SELECT FROM tweet WHERE id < {BOUND}",
-    f"SELECT snowflake_timestamp(a) FROM ring WHERE b < {BOUND}",
-    "SELECT snowflake_timestamp(id + 1741630100435664896) FROM room",
+    "SELECT snowflake_min_id(now(), 'default'), snowflake_timestamp(17, 'default')",
+    "SELECT snowflake_compose(now(), 1, 0, 'default'), time_of(id) FROM plain",
+    f"DELETE FROM note WHERE plain_id BETWEEN {BOUND} AND snowflake_max_id(now())",
+    f"DELETE FROM plain WHERE id <= {BOUND} - 1 OR id IN (1, {COMPOSED})",
+    f"SELECT FROM plain WHERE id <@ int8range({BOUND}, snowflake_max_id('2025-07-01Z'))",
+    f"SELECT FROM plain WHERE id > greatest(n, {BOUND})",
+    f"SELECT FROM plain WHERE id < (SELECT {BOUND})",
+    "SELECT FROM plain WHERE id NOT IN (SELECT snowflake_min_id(now()))",
+    f"SELECT (SELECT count(*) FROM note WHERE plain_id < {BOUND}) FROM plain WHERE id > {BOUND}",
+    f"SELECT FROM plain WHERE EXISTS (SELECT FROM note WHERE plain_id = id AND id > {BOUND})",
+    f"SELECT id FROM plain WHERE id < {BOUND} UNION ALL SELECT id FROM yard WHERE id < {BOUND}",
+    f"WITH b AS (SELECT {BOUND} AS low) SELECT FROM plain JOIN b ON id < low",
+    f"WITH b AS MATERIALIZED (SELECT {BOUND} AS low) SELECT FROM plain JOIN b ON id < low",
+    "WITH b AS (SELECT snowflake_min_id(now()) AS low) SELECT FROM plain JOIN b ON id < low",
+    "SELECT FROM plain, snowflake_min_id(now()) low WHERE id < low",
+    f"SELECT FROM plain, {BOUND} low WHERE id < low",
+    f"SELECT max(id) FROM plain WHERE id < {BOUND}",
+    "SELECT snowflake_timestamp(max(id)), snowflake_json(coalesce(min(id), 0)) FROM plain",
+    "SELECT snowflake_timestamp((SELECT max(id) FROM plain))",
+    "SELECT snowflake_timestamp(id)::date, count(*) FROM plain GROUP BY 1 ORDER BY 1",
+    "SELECT snowflake_timestamp(id) FROM plain GROUP BY id",
+    "SELECT p.* FROM plain, snowflake_parts(id) p",
+    "SELECT (SELECT snowflake_timestamp(id)) FROM note LEFT JOIN plain ON id = plain_id",
+    "SELECT FROM yard WHERE snowflake_timestamp(id) > now() ORDER BY snowflake_timestamp(id)",
+    "SELECT time_of(id) FROM plain WHERE id < cutoff() AND id > fixed()",
+    "INSERT INTO plain DEFAULT VALUES RETURNING snowflake_timestamp(id)",
+    "INSERT INTO plain VALUES (DEFAULT, 1), (snowflake_nextval(), 2), (new_id(), 3)",
+    "INSERT INTO plain SELECT snowflake_nextvals(3)",
+    "INSERT INTO plain SELECT * FROM snowflake_nextvals(3)",
+    "INSERT INTO plain VALUES (1) ON CONFLICT (id) DO UPDATE SET id = snowflake_nextval()",
+    "UPDATE plain SET (n, id) = (SELECT 1, snowflake_nextval())",
+    "INSERT INTO wing VALUES (snowflake_nextval(), snowflake_nextval() % 7)",
+    "INSERT INTO wing SELECT * FROM snowflake_nextvals(3)",
+    "INSERT INTO coded DEFAULT VALUES",
+    "INSERT INTO coded (code, n) VALUES (DEFAULT, 1), (DEFAULT, 2)",
+    "UPDATE coded SET code = DEFAULT",
+    "COPY coded (n) FROM PROGRAM 'echo 1'",
+    f"COPY plain FROM '/dev/null' WHERE id < {BOUND}",
+    "ALTER TABLE note ALTER n TYPE text USING snowflake_timestamp(plain_id)",
+    f"CREATE TABLE y PARTITION OF yard FOR VALUES FROM (0) TO ({BOUND})",
+    f"DO $$ BEGIN CREATE TABLE y PARTITION OF yard FOR VALUES FROM (0) TO ({BOUND}); END $$",
+    "SELECT snowflake_create_partitions('hall', '1 day', now(), now() + interval '2 days')",
+    f"CREATE INDEX ON plain (snowflake_timestamp(id)) WHERE id > {BOUND}",
+    "ALTER TABLE plain ADD made timestamptz GENERATED ALWAYS AS (time_of(id)) STORED",
+    "CREATE TABLE t (id bigint DEFAULT new_id(), code text DEFAULT new_id())",
+    "CREATE MATERIALIZED VIEW m AS SELECT snowflake_timestamp(plain_id) FROM note",
     "INSERT INTO plain SELECT snowflake_nextval(), n FROM room",
-    "UPDATE room SET n = snowflake_nextval() % 7",
 ])
 def test_it_is_allowed(conn, statement):
     assert warnings_of(conn, statement) == []
 
 
 def test_a_new_foreign_key_counts_at_once(db):
-    db.execute(SCHEMA)
+    db.execute("""CREATE TABLE key (id bigint PRIMARY KEY DEFAULT snowflake_nextval());
+                  CREATE TABLE room (id bigint DEFAULT snowflake_nextval('discord'));
+                  CREATE TABLE wing (id bigint)""")
     query = "SELECT snowflake_timestamp(id) FROM wing"
-    db.execute(query, prepare=True)
-    db.execute("ALTER TABLE wing ADD CONSTRAINT link FOREIGN KEY (id) REFERENCES room")
-    assert 'column "id" of relation "room"' in refusal(db, query).message_detail
-    db.execute("ALTER TABLE wing DROP CONSTRAINT link")
-    db.execute(query)
+    assert refusal(db, query).sqlstate == "22023"
+    db.execute(f"ALTER TABLE wing ADD FOREIGN KEY (id) REFERENCES key; PREPARE p AS {query}")
+    db.execute("EXECUTE p")
+    db.execute("ALTER TABLE key ALTER id SET DEFAULT snowflake_nextval('discord')")
+    assert 'column "id" of relation "key"' in refusal(db, "EXECUTE p").message_detail
 
 
 def test_a_lock_on_the_referenced_table_neither_blocks_nor_skips_the_check(server, database, conn):
@@ -158,6 +309,10 @@ DEFINITIONS = [
     f"CREATE MATERIALIZED VIEW recent AS SELECT * FROM seat WHERE room_id > {BOUND}",
     """CREATE TABLE desk (id bigint DEFAULT snowflake_nextval('discord')
                           CHECK (snowflake_worker(id) < 9))""",
+    "ALTER TABLE seat ADD made timestamptz GENERATED ALWAYS AS (time_of(room_id)) STORED",
+    f"CREATE INDEX ON wing (snowflake_timestamp(id)) WHERE id > {BOUND}",
+    "CREATE INDEX ON hall (snowflake_timestamp(id))",
+    "CREATE INDEX slow ON room (slow_time_of(id))",
     # These evaluate nothing.
     "CREATE TABLE lamp (id bigint REFERENCES room CHECK (snowflake_timestamp(id) > '2011-01-01Z'))",
     f"ALTER TABLE room ADD CHECK (id < {COMPOSED}) NOT VALID",
@@ -171,21 +326,72 @@ DEFINITIONS = [
 
 
 @pytest.mark.parametrize("loaded", [False, True])
-def test_definitions_warn_once_and_their_dump_restores(server, db, loaded):
-    db.execute(SCHEMA)
+@pytest.mark.parametrize("statement", DEFINITIONS)
+def test_a_new_definition_is_refused(server, database, loaded, statement):
+    with server.connect(database) as conn:
+        if loaded:
+            conn.execute("LOAD 'snowflake'")
+        assert refusal(conn, statement).sqlstate == "22023"
+        assert one(conn, "SELECT count(*) FROM pg_index WHERE NOT indisvalid") == 0
+
+
+def test_without_event_triggers_a_definition_is_refused_by_the_commit(server, database):
+    with server.connect(database, options="-c session_replication_role=replica") as conn:
+        assert refusal(conn, DEFINITIONS[0]).sqlstate == "22023"
+
+
+def test_stored_definitions_restore_and_go_on_working(server, db):
+    db.execute(f"SET check_function_bodies = off; {SCHEMA}")
     for statement in DEFINITIONS:
-        with server.connect(db.info.dbname) as conn:
-            if loaded:
-                conn.execute("LOAD 'snowflake'")
-            assert warnings_of(conn, statement) == [("WARNING", "22023")], statement
-    assert warnings_of(db, "CREATE INDEX ON plain (snowflake_timestamp(id))") == []
+        with server.connect(db.info.dbname, options=RESTORING) as conn:
+            expected = set() if "ON wing" in statement else {("WARNING", "22023")}
+            assert set(warnings_of(conn, statement)) == expected, statement
     copy = server.create_database(extension=False)
     server.psql(server.run("pg_dump", db.info.dbname).stdout, copy)
-    assert server.value("SELECT count(*) FROM room, recent", dbname=copy) == 0
+    for statement in [
+        "VACUUM FULL ANALYZE room",
+        "REINDEX TABLE room",
+        "DROP INDEX slow",
+        "INSERT INTO room DEFAULT VALUES",
+        "INSERT INTO seat SELECT 1, id FROM room",
+        "COPY wing FROM PROGRAM 'echo 5,5' (FORMAT csv)",
+        "SELECT * FROM wing",
+        "UPDATE room SET n = 1",
+        "REINDEX TABLE CONCURRENTLY wing",
+        "ALTER TABLE wing ALTER id TYPE bigint",
+        "CREATE TABLE hall_low PARTITION OF hall FOR VALUES FROM (0) TO (9)",
+        "SELECT snowflake_create_partitions('hall', '1 day', now(), now() + interval '2 days')",
+    ]:
+        with server.connect(copy) as conn:
+            conn.execute(statement)
+    with server.connect(copy) as conn:
+        assert refusal(conn, "REFRESH MATERIALIZED VIEW recent").sqlstate == "22023"
+
+
+def test_what_upkeep_is_excused_others_are_not(db):
+    db.execute(f"SET check_function_bodies = off; {SCHEMA}")
+    db.execute("CREATE INDEX ON room (slow_time_of(id))")
+    assert refusal(db, f"SELECT {BOUND}").sqlstate == "22023"
+    db.execute("RESET check_function_bodies")
+    db.execute("ANALYZE room")
+    assert refusal(db, "SELECT slow_time_of(17)").sqlstate == "22023"
+
+
+def test_a_definitions_functions_run_as_its_owner(owner):
+    owner.execute("""
+        CREATE TABLE memo (id bigint);
+        CREATE FUNCTION low() RETURNS bigint LANGUAGE plpgsql IMMUTABLE
+            AS $$ BEGIN RAISE NOTICE '%', current_user; RETURN 0; END $$;
+        CREATE FUNCTION lower() RETURNS bigint IMMUTABLE RETURN low()""")
+    seen = set()
+    owner.add_notice_handler(lambda notice: seen.add(notice.message_primary))
+    owner.execute("ALTER TABLE memo ADD CHECK (snowflake_worker(id) > lower()) NOT VALID")
+    assert seen == {owner.info.user}
 
 
 def test_other_definitions_neither_load_the_library_nor_need_a_privilege(db, owner):
-    db.execute(f"{SCHEMA}; {DEFINITIONS[3]}; REVOKE USAGE ON SCHEMA _snowflake FROM PUBLIC;"
+    db.execute(f"SET check_function_bodies = off; {SCHEMA}; {DEFINITIONS[3]};"
+               "REVOKE USAGE ON SCHEMA _snowflake FROM PUBLIC;"
                "REVOKE SELECT ON pg_depend FROM PUBLIC")
     owner.execute("CREATE TABLE memo (id bigint DEFAULT snowflake_nextval() CHECK (id > 0))")
     assert one(owner, "SELECT current_setting('snowflake.rewrite_time_filters', true)") is None

@@ -1,31 +1,16 @@
 #include "pg/planner/layout_check/bare_calls.h"
 
 #include "pg/base/catalog.h"
-#include "pg/planner/layout_check/partition_bounds.h"
+#include "pg/columns/layouts.h"
 #include "pg/types/layout_type.h"
 
 namespace snowflake {
 namespace {
 
-struct Result {
-    Oid function;
-    int64_t id;
-};
-
-Result results[256];
-size_t result_count = 0;
-size_t calls_seen = 0;
+Result recent[256];
 
 bool same_field(const Layout& a, const Layout& b, Field field) {
     return a.bits[field] == b.bits[field] && a.shift[field] == b.shift[field];
-}
-
-// The layout argument of a call, by name or position; null if there is none.
-Node* layout_argument(const FuncExpr* call) {
-    for (Node* argument : Each<Node>{call->args}) {
-        if (exprType(argument) == catalog().layout_type) return argument;
-    }
-    return nullptr;
 }
 
 // "snowflake_min_id(t) - 1" is folded too. A small number may be near a result by chance.
@@ -33,19 +18,6 @@ bool is_made_from(int64_t value, int64_t result) {
     constexpr int64_t kTick = kDefaultLayout.first_id_of(1);
     return value == result ||
            (value > kTick && result > kTick && std::abs(value - result) <= kTick);
-}
-
-// Looks at each number in the text, so that casts, arrays and ranges are all alike.
-Oid source_of_text(const char* text) {
-    while (*(text += strcspn(text, "-0123456789")) != '\0') {
-        char* end = nullptr;
-        const int64_t value = strtoll(text, &end, 10);
-        for (size_t i = 0; end != text && i < result_count; ++i) {
-            if (is_made_from(value, results[i].id)) return results[i].function;
-        }
-        text = end != text ? end : text + 1;
-    }
-    return InvalidOid;
 }
 
 bool can_hold_ids(Oid type) {
@@ -63,19 +35,25 @@ bool is_decoder(Oid function) {
            function == known.sequence || function == known.parts || function == known.json;
 }
 
+bool is_generator(Oid function) {
+    return function == catalog().nextval[0] || function == catalog().nextvals;
+}
+
 bool may_be_bare(Oid function) {
     const Catalog& known = catalog();
     return is_decoder(function) || function == known.min_id[0] || function == known.max_id[0] ||
-           function == known.compose || function == known.nextval[0] || function == known.nextvals;
+           function == known.compose || is_generator(function);
 }
 
 bool is_bare(const FuncExpr* call, bool guess) {
     if (!may_be_bare(call->funcid)) return false;
-    Node* argument = layout_argument(call);
-    if (argument == nullptr) return true;
-    const auto* layout = NODE_AS(Const, argument);
-    return guess && layout != nullptr && layout->location < 0 && !layout->constisnull &&
-           datum_layout(layout->constvalue) == kDefaultLayout;
+    for (Node* argument : Each<Node>{call->args}) {
+        if (exprType(argument) != catalog().layout_type) continue;
+        const Const* layout = known_value(argument);
+        return guess && layout != nullptr && layout->location < 0 &&
+               datum_layout(layout->constvalue) == kDefaultLayout;
+    }
+    return true;
 }
 
 // A layout that keeps the default's times, as twitter does, is misread only in the fields that
@@ -83,11 +61,8 @@ bool is_bare(const FuncExpr* call, bool guess) {
 bool is_wrong_for(Oid function, const Layout& layout) {
     const Layout& assumed = kDefaultLayout;
     const Catalog& known = catalog();
-    if (function == known.nextval[0] || function == known.nextvals) return layout != assumed;
-    if (layout.epoch_ms != assumed.epoch_ms || layout.tick_ms != assumed.tick_ms ||
-        layout.shift[kTime] != assumed.shift[kTime]) {
-        return true;
-    }
+    if (is_generator(function)) return layout != assumed;
+    if (has_other_times(layout)) return true;
     if (function == known.timestamp[0] || function == known.min_id[0] ||
         function == known.max_id[0]) {
         return false;
@@ -96,34 +71,45 @@ bool is_wrong_for(Oid function, const Layout& layout) {
            (function != known.worker && !same_field(layout, assumed, kSequence));
 }
 
-Datum noted_result(FunctionCallInfo fcinfo, int64_t id) {
-    if (unlikely(calls_seen < lengthof(results))) {
-        ++calls_seen;
-        const auto* call =
-            NODE_AS(FuncExpr, fcinfo->flinfo != nullptr ? fcinfo->flinfo->fn_expr : nullptr);
-        load_catalog();
-        if (call != nullptr && is_bare(call, true)) {
-            results[result_count++] = {call->funcid, id};
-            if (result_count == 1) check_running_statement();
-        }
-    }
-    PG_RETURN_INT64(id);
+void note_result(const FuncExpr* call, int64_t id) {
+    load_catalog();
+    if (!is_bare(call, true)) return;
+    recent[result_count++ % lengthof(recent)] = {call->funcid, id, !is_bare(call, false),
+                                                 exprLocation(as_node(linitial(call->args))) >= 0};
 }
 
-bool has_noted_results() {
-    return result_count > 0;
+List* results_since(uint64 count) {
+    List* results = NIL;
+    for (uint64 i = result_count; i > count && result_count - i < lengthof(recent); --i)
+        results = lappend(results, shallow_copy(&recent[(i - 1) % lengthof(recent)]));
+    return results;
 }
 
-Oid noted_source(const Const* constant) {
-    const bool is_written = constant->location >= 0;
-    if (result_count == 0 || constant->constisnull || is_written ||
-        !can_hold_ids(constant->consttype)) {
-        return InvalidOid;
-    }
+// Looks at each number in the constant's text, so that casts, arrays and ranges are all alike.
+List* results_in(const Const* constant, List* results) {
+    const bool is_literal = constant->location >= 0;
+    if (results == NIL || constant->constisnull || is_literal || !can_hold_ids(constant->consttype))
+        return NIL;
     Oid output = InvalidOid;
     bool is_varlena = false;
     getTypeOutputInfo(constant->consttype, &output, &is_varlena);
-    return source_of_text(OidOutputFunctionCall(output, constant->constvalue));
+    const char* text = OidOutputFunctionCall(output, constant->constvalue);
+    List* found = NIL;
+    while (*(text += strcspn(text, "-0123456789")) != '\0') {
+        char* end = nullptr;
+        const int64_t value = strtoll(text, &end, 10);
+        for (auto* result : Each<Result>{end != text ? results : NIL}) {
+            if (!is_decoder(result->function) && is_made_from(value, result->id))
+                found = lappend(found, result);
+        }
+        text = end != text ? end : text + 1;
+    }
+    return found;
+}
+
+Datum noted_result(FunctionCallInfo fcinfo, int64_t id) {
+    report_if_constant(fcinfo, id);
+    PG_RETURN_INT64(id);
 }
 
 }  // namespace snowflake

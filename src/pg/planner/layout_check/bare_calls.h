@@ -12,6 +12,9 @@ bool may_be_bare(Oid function);
 // Whether such a function is given an ID, rather than gives one.
 bool is_decoder(Oid function);
 
+// Whether it draws new IDs.
+bool is_generator(Oid function);
+
 // Whether a call is bare. The planner fills in optional arguments as it folds a query, and from
 // then on only a guess can tell them from a layout that a view spelled out.
 bool is_bare(const FuncExpr* call, bool guess);
@@ -19,14 +22,23 @@ bool is_bare(const FuncExpr* call, bool guess);
 // Whether a bare call of `function` is wrong for IDs of this layout.
 bool is_wrong_for(Oid function, const Layout& layout);
 
-// The planner runs a call whose arguments are constants, and calls no support function first. If
-// that is what loads the library, only the result is left for the check to find. So the bounds and
-// snowflake_compose return through this function, which notes the first few results of a process.
+// A bare call with constant arguments, which the planner has run, leaving only its result.
+struct Result {
+    Oid function;
+    int64_t id;
+    bool is_guessed;  // as for is_bare()
+    bool is_written;  // its first argument is a literal of the statement
+};
+
+// Results are numbered as they come, and the last few hundred are kept.
+inline uint64 result_count = 0;
+void note_result(const FuncExpr* call, int64_t id);
+List* results_since(uint64 count);
+
+// Those of `results` that a constant holds.
+List* results_in(const Const* constant, List* results);
+
+// The bounds and snowflake_compose return through this.
 Datum noted_result(FunctionCallInfo fcinfo, int64_t id);
-
-bool has_noted_results();
-
-// The function of the noted bare call that gave a constant, or an element of it; else InvalidOid.
-Oid noted_source(const Const* constant);
 
 }  // namespace snowflake

@@ -1,12 +1,17 @@
-// Warns of a forgotten layout in a definition. It is no error, because a dump can hold one.
+// Refuses a new definition with a forgotten layout. In a restore it only warns.
 //
 // pg_depend lists the definitions that call a function, and its rows tell which command made them.
 // So this can look after the fact, which it must when the definition is what loads the library.
 #include "pg/planner/layout_check/definitions.h"
 
 #include "pg/base/catalog.h"
+#include "pg/base/catalog_rows.h"
+#include "pg/columns/callers.h"
+#include "pg/planner/layout_check/bare_calls.h"
 #include "pg/planner/layout_check/forgotten.h"
-#include "pg/planner/layout_check/partition_bounds.h"
+#include "pg/planner/layout_check/old_times.h"
+#include "pg/planner/layout_check/statements.h"
+#include "pg/types/layout_type.h"
 
 namespace snowflake {
 namespace {
@@ -14,161 +19,129 @@ namespace {
 // Where a kind of definition keeps its table and its expressions.
 struct Store {
     Oid catalog;
-    Oid index;
-    AttrNumber key;
+    Oid index;  // on the definition's OID, which is the catalog's first column
     AttrNumber table;
     AttrNumber expressions[2];
 };
 
-constexpr Store kIndexes{IndexRelationId,
-                         IndexRelidIndexId,
-                         Anum_pg_index_indexrelid,
-                         Anum_pg_index_indrelid,
-                         {Anum_pg_index_indexprs, Anum_pg_index_indpred}};
-constexpr Store kPartitionKeys{PartitionedRelationId,
-                               PartitionedRelidIndexId,
-                               Anum_pg_partitioned_table_partrelid,
-                               Anum_pg_partitioned_table_partrelid,
-                               {Anum_pg_partitioned_table_partexprs}};
-constexpr Store kOthers[] = {
+constexpr Store kStores[] = {
+    {IndexRelationId,
+     IndexRelidIndexId,
+     Anum_pg_index_indrelid,
+     {Anum_pg_index_indexprs, Anum_pg_index_indpred}},
+    {PartitionedRelationId,
+     PartitionedRelidIndexId,
+     Anum_pg_partitioned_table_partrelid,
+     {Anum_pg_partitioned_table_partexprs}},
     {AttrDefaultRelationId,
      AttrDefaultOidIndexId,
-     Anum_pg_attrdef_oid,
      Anum_pg_attrdef_adrelid,
      {Anum_pg_attrdef_adbin}},
     {ConstraintRelationId,
      ConstraintOidIndexId,
-     Anum_pg_constraint_oid,
      Anum_pg_constraint_conrelid,
      {Anum_pg_constraint_conbin}},
     {PolicyRelationId,
      PolicyOidIndexId,
-     Anum_pg_policy_oid,
      Anum_pg_policy_polrelid,
      {Anum_pg_policy_polqual, Anum_pg_policy_polwithcheck}},
-    {RewriteRelationId,
-     RewriteOidIndexId,
-     Anum_pg_rewrite_oid,
-     Anum_pg_rewrite_ev_class,
-     {Anum_pg_rewrite_ev_action}},
-    {TriggerRelationId,
-     TriggerOidIndexId,
-     Anum_pg_trigger_oid,
-     Anum_pg_trigger_tgrelid,
-     {Anum_pg_trigger_tgqual}},
+    {RewriteRelationId, RewriteOidIndexId, Anum_pg_rewrite_ev_class, {Anum_pg_rewrite_ev_action}},
+    {TriggerRelationId, TriggerOidIndexId, Anum_pg_trigger_tgrelid, {Anum_pg_trigger_tgqual}},
+    {StatisticExtRelationId,
+     StatisticExtOidIndexId,
+     Anum_pg_statistic_ext_stxrelid,
+     {Anum_pg_statistic_ext_stxexprs}},
 };
 
 ProcessUtility_hook_type next_utility_hook = nullptr;
 CommandId unchecked_from = FirstCommandId;  // in this transaction
-// For definitions that the end of a statement will not find: the statement has loaded the library,
-// or it commits as it goes, as CREATE INDEX CONCURRENTLY does.
-bool check_at_commit = false;
-bool loaded_in_transaction = false;
+// The text of the statements whose definitions are yet to be checked, in lower case.
+const char* unchecked_text = nullptr;
 
-bool is_filled_view(Oid relation) {
-    if (get_rel_relkind(relation) != RELKIND_MATVIEW) return false;
-    Relation view = relation_open(relation, AccessShareLock);
-    const bool filled = RelationIsPopulated(view);
-    relation_close(view, AccessShareLock);
-    return filled;
+const char* lower_case(const char* text, size_t length) {
+    return downcase_identifier(text, static_cast<int>(length), false, false);
 }
 
-void check_expression(Oid table, Node* expression) {
-    if (!OidIsValid(table) || expression == nullptr) return;
-    RangeTblEntry* entry = makeNode(RangeTblEntry);
-    entry->rtekind = RTE_RELATION;
-    entry->relid = table;
-    Query* query = makeNode(Query);
-    query->rtable = list_make2(entry, entry);  // a trigger has OLD and NEW
-    query->havingQual = expression;
-    if (const Mistake* mistake = find_mistake(query)) report_mistake(WARNING, *mistake);
+void await_check(const char* text, size_t length) {
+    MemoryContext context = MemoryContextSwitchTo(TopTransactionContext);
+    unchecked_text = psprintf("%s %s", unchecked_text != nullptr ? unchecked_text : "",
+                              lower_case(text, length));
+    MemoryContextSwitchTo(context);
+}
+
+// A statement that does not name the function has only copied or rebuilt a stored definition, as
+// for a new partition. snowflake_nextval() belongs in defaults, where it gives a column its layout.
+bool is_called_by_name(Oid function) {
+    const char* name = get_func_name(function);
+    return name != nullptr && function != catalog().nextval[0] &&
+           strstr(unchecked_text, lower_case(name, strlen(name))) != nullptr &&
+           (may_be_bare(function) || decodes_time(function) || is_sql_function(function));
+}
+
+void check_expression(Oid table, AttrNumber column, Node* expression) {
+    HeapTuple row = SearchSysCacheCopyAttNum(table, column);
+    const char generated = row != nullptr ? fields<FormData_pg_attribute>(row).attgenerated : '\0';
+    const Mistake* mistake = find_mistake(table, 0, expression, true);
+    if (mistake != nullptr && mistake->function != catalog().nextval[0]) {
+        if (!is_restoring()) report_mistake(ERROR, mistake);
+        // A restore makes last the foreign keys by which a column may be traced.
+        if (OidIsValid(mistake->table)) report_mistake(WARNING, mistake);
+    }
+    if (generated == ATTRIBUTE_GENERATED_STORED) refuse_old_times(table, expression);
 }
 
 void check_stored(const Store& store, Oid object) {
-    Relation relation = table_open(store.catalog, AccessShareLock);
-    ScanKeyData key;
-    ScanKeyInit(&key, store.key, BTEqualStrategyNumber, F_OIDEQ, ObjectIdGetDatum(object));
-    SysScanDesc scan = systable_beginscan(relation, store.index, true, nullptr, 1, &key);
-    Oid table = InvalidOid;
-    List* expressions = NIL;
-    if (HeapTuple row = systable_getnext(scan)) {
+    for (HeapTuple row : Each<HeapTupleData>{rows_about(object, store.catalog, store.index, 1)}) {
+        Relation relation = table_open(store.catalog, AccessShareLock);
         bool is_null = false;
-        table = DatumGetObjectId(heap_getattr(row, store.table, relation->rd_att, &is_null));
+        const Oid table =
+            DatumGetObjectId(heap_getattr(row, store.table, relation->rd_att, &is_null));
+        const bool is_default = store.catalog == AttrDefaultRelationId;
         for (const AttrNumber column : store.expressions) {
             if (column == InvalidAttrNumber) continue;
             const Datum tree = heap_getattr(row, column, relation->rd_att, &is_null);
-            if (!is_null)
-                expressions = lappend(expressions, stringToNode(TextDatumGetCString(tree)));
+            if (is_null) continue;
+            check_expression(table, is_default ? fields<FormData_pg_attrdef>(row).adnum : 0,
+                             as_node(stringToNode(TextDatumGetCString(tree))));
         }
+        table_close(relation, AccessShareLock);
     }
-    systable_endscan(scan);
-    table_close(relation, AccessShareLock);
-    // A materialized view that was filled got its warning when its query was planned.
-    if (store.catalog == RewriteRelationId && is_filled_view(table)) return;
-    check_expression(table, as_node(expressions));
 }
 
-// PostgreSQL 14 records what a generated column calls against the column itself.
-void check_generated_column(Oid table_id, int column) {
-    Relation table = relation_open(table_id, AccessShareLock);
-    Node* expression = build_column_default(table, column);
-    relation_close(table, AccessShareLock);
-    check_expression(table_id, expression);
-}
-
-void check_definition(const ObjectAddress& object) {
-    for (const Store& store : kOthers) {
-        if (store.catalog == object.classId) check_stored(store, object.objectId);
+void check_definition(const FormData_pg_depend& caller) {
+    // PostgreSQL 14 records what a generated column calls against the column itself.
+    if (caller.classid == RelationRelationId && caller.objsubid != 0) {
+        Relation table = relation_open(caller.objid, AccessShareLock);
+        check_expression(caller.objid, static_cast<AttrNumber>(caller.objsubid),
+                         build_column_default(table, caller.objsubid));
+        return relation_close(table, AccessShareLock);
     }
-    if (object.classId != RelationRelationId) return;
-    if (object.objectSubId != 0) return check_generated_column(object.objectId, object.objectSubId);
-    if (get_rel_relispartition(object.objectId)) return;  // its parent's warning will do
-    check_stored(kIndexes, object.objectId);
-    check_stored(kPartitionKeys, object.objectId);
-}
-
-void add_new_callers(Relation dependencies, Oid function, List*& callers) {
-    ScanKeyData keys[2];
-    ScanKeyInit(&keys[0], Anum_pg_depend_refclassid, BTEqualStrategyNumber, F_OIDEQ,
-                ObjectIdGetDatum(ProcedureRelationId));
-    ScanKeyInit(&keys[1], Anum_pg_depend_refobjid, BTEqualStrategyNumber, F_OIDEQ,
-                ObjectIdGetDatum(function));
-    SysScanDesc scan =
-        systable_beginscan(dependencies, DependReferenceIndexId, true, nullptr, 2, keys);
-    while (HeapTuple row = systable_getnext(scan)) {
-        if (!TransactionIdIsCurrentTransactionId(HeapTupleHeaderGetXmin(row->t_data)) ||
-            HeapTupleHeaderGetCmin(row->t_data) < unchecked_from) {
-            continue;
-        }
-        const auto* link = reinterpret_cast<Form_pg_depend>(GETSTRUCT(row));
-        const ObjectAddress caller{link->classid, link->objid, link->objsubid};
-        bool is_listed = false;
-        for (const auto* other : Each<ObjectAddress>{callers}) {
-            is_listed = is_listed || memcmp(other, &caller, sizeof caller) == 0;
-        }
-        if (!is_listed) callers = lappend(callers, shallow_copy(&caller));
+    for (const Store& store : kStores) {
+        const bool is_relation =
+            store.catalog == IndexRelationId || store.catalog == PartitionedRelationId;
+        if (caller.classid == (is_relation ? RelationRelationId : store.catalog))
+            check_stored(store, caller.objid);
     }
-    systable_endscan(scan);
-}
-
-bool may_have_defined() {
-    return TransactionIdIsValid(GetTopTransactionIdIfAny()) && !IsInParallelMode();
 }
 
 void check_new_definitions() {
+    if (unchecked_text == nullptr || IsInParallelMode() ||
+        !TransactionIdIsValid(GetTopTransactionIdIfAny())) {
+        return;
+    }
     CommandCounterIncrement();
     load_catalog();
-    const Catalog& known = catalog();
-    if (!OidIsValid(known.schema)) return;
-    List* callers = NIL;
-    Relation dependencies = table_open(DependRelationId, AccessShareLock);
-    for (const Oid function : {known.timestamp[0], known.worker, known.sequence, known.parts,
-                               known.json, known.min_id[0], known.max_id[0], known.compose}) {
-        add_new_callers(dependencies, function, callers);
-    }
-    table_close(dependencies, AccessShareLock);
+    List* callers = OidIsValid(catalog().schema) ? callers_of(is_called_by_name) : NIL;
+    const CommandId first = unchecked_from;
     unchecked_from = GetCurrentCommandId(false);
-    for (const auto* caller : Each<ObjectAddress>{callers}) check_definition(*caller);
+    unchecked_text = nullptr;
+    for (HeapTuple row : Each<HeapTupleData>{callers}) {
+        if (!TransactionIdIsCurrentTransactionId(HeapTupleHeaderGetXmin(row->t_data)) ||
+            HeapTupleHeaderGetCmin(row->t_data) < first) {
+            continue;
+        }
+        check_definition(fields<FormData_pg_depend>(row));
+    }
 }
 
 // Most partitions only repeat what their parent defines, and there may be thousands of them.
@@ -181,46 +154,59 @@ bool may_define(Node* statement) {
            IsA(statement, CreateTableAsStmt) || IsA(statement, ViewStmt) ||
            IsA(statement, CreatePolicyStmt) || IsA(statement, AlterPolicyStmt) ||
            IsA(statement, CreateForeignTableStmt) || IsA(statement, CreateSchemaStmt) ||
-           IsA(statement, CreateTrigStmt);
-}
-
-bool is_concurrent_index(Node* statement) {
-    return IsA(statement, IndexStmt) && castNode(IndexStmt, statement)->concurrent;
+           IsA(statement, CreateTrigStmt) || IsA(statement, RuleStmt) ||
+           IsA(statement, CreateStatsStmt) || IsA(statement, CreateDomainStmt) ||
+           IsA(statement, AlterDomainStmt);
 }
 
 void on_utility(PlannedStmt* planned, const char* sql, bool read_only,
                 ProcessUtilityContext context, ParamListInfo parameters,
                 QueryEnvironment* environment, DestReceiver* receiver,
                 QueryCompletion* completion) {
-    Node* statement = planned->utilityStmt;
-    const bool defines = context != PROCESS_UTILITY_SUBCOMMAND && may_define(statement);
-    if (is_concurrent_index(statement)) check_at_commit = true;
-    if (context != PROCESS_UTILITY_SUBCOMMAND) check_partition_bounds(statement);
+    const bool is_whole = context != PROCESS_UTILITY_SUBCOMMAND;
+    const bool defines = is_whole && may_define(planned->utilityStmt);
+    if (is_whole) check_statement(planned->utilityStmt);
+    if (defines) {
+        const char* text = sql + Max(planned->stmt_location, 0);
+        await_check(text, planned->stmt_len > 0 ? planned->stmt_len : strlen(text));
+    }
     const auto run = next_utility_hook != nullptr ? next_utility_hook : standard_ProcessUtility;
     run(planned, sql, read_only, context, parameters, environment, receiver, completion);
-    if (defines && may_have_defined()) check_new_definitions();
+    if (defines) check_new_definitions();
 }
 
+// For definitions that the end of a statement has not found: the statement has loaded the library
+// and no event trigger has fired, or it commits as it goes, as CREATE INDEX CONCURRENTLY does.
 void on_transaction(XactEvent event, void*) {
-    if (event == XACT_EVENT_PRE_COMMIT || event == XACT_EVENT_PRE_PREPARE) {
-        if (!check_at_commit || MyBackendType != B_BACKEND || !may_have_defined()) return;
-        check_new_definitions();
-        if (loaded_in_transaction) check_new_partitions();
-    } else {
-        unchecked_from = FirstCommandId;
-        check_at_commit = loaded_in_transaction = false;
-    }
+    if (event == XACT_EVENT_PRE_COMMIT || event == XACT_EVENT_PRE_PREPARE)
+        return check_new_definitions();
+    unchecked_from = FirstCommandId;
+    unchecked_text = nullptr;
+    missed_statement = false;
 }
 
 }  // namespace
 
+SNOWFLAKE_FUNCTION(snowflake_check_definitions) {
+    check_new_definitions();
+    PG_RETURN_VOID();
+}
+
 void definitions_init() {
     // A connection's first insert has defined nothing, and should not pay for looking.
-    const bool may_be_defining =
-        ActivePortal != nullptr && ActivePortal->commandTag != CMDTAG_INSERT;
-    check_at_commit = IsTransactionState() &&
-                      (may_be_defining || TransactionIdIsValid(GetTopTransactionIdIfAny()));
-    loaded_in_transaction = check_at_commit;
+    missed_statement = IsTransactionState() && ActivePortal != nullptr;
+    if (IsTransactionState() && debug_query_string != nullptr && MyBackendType == B_BACKEND &&
+        ((ActivePortal != nullptr && ActivePortal->commandTag != CMDTAG_INSERT) ||
+         TransactionIdIsValid(GetTopTransactionIdIfAny()))) {
+        const char* inner =
+            GetErrorContextStack();  // has the statements that functions are running
+        if (inner != nullptr) await_check(inner, strlen(inner));
+        await_check(debug_query_string, strlen(debug_query_string));
+    }
+    constant_call_hook = [](const FuncExpr* call, int64_t id) {
+        note_result(call, id);
+        check_loading_statement();
+    };
     next_utility_hook = ProcessUtility_hook;
     ProcessUtility_hook = on_utility;
     RegisterXactCallback(on_transaction, nullptr);

@@ -1,124 +1,211 @@
 #include "pg/planner/layout_check/forgotten.h"
 
 #include "pg/base/catalog.h"
+#include "pg/base/catalog_rows.h"
+#include "pg/columns/callers.h"
+#include "pg/columns/defaults.h"
 #include "pg/planner/layout_check/bare_calls.h"
 #include "pg/types/layout_type.h"
 
 namespace snowflake {
 namespace {
 
-const Mistake* first_mistake(List* functions, List* columns) {
-    for (const auto* column : Each<IdColumn>{columns}) {
-        for (int i = 0; i < list_length(functions); ++i) {
-            const Mistake mistake{list_nth_oid(functions, i), *column};
-            if (is_wrong_for(mistake.function, column->held->layout)) return shallow_copy(&mistake);
+// A bare call, or the result of one.
+struct Call {
+    Oid function;
+    const FuncExpr* node;  // null for a result
+    int64_t place;         // in the statement's text; for a result, its ID
+    bool is_constant;      // it is a result, or may become one
+    bool is_written;       // in the statement, and not in a stored definition
+};
+
+Call* call_of(const FuncExpr* node) {
+    const Call call{node->funcid, node, node->location,
+                    !contain_mutable_functions(as_node(const_cast<FuncExpr*>(node))),
+                    node->location >= 0};
+    return shallow_copy(&call);
+}
+
+Call* call_of(const Result* result) {
+    const Call call{result->function, nullptr, result->id, true, result->is_written};
+    return shallow_copy(&call);
+}
+
+// Folding copies calls, and may leave a copy unfolded beside its result.
+bool is_same_call(const Call& a, const Call& b, bool is_folded) {
+    if (a.function != b.function) return false;
+    if (!is_folded) return a.node == b.node;
+    if ((a.node == nullptr) == (b.node == nullptr)) return a.place == b.place;
+    return a.is_constant && b.is_constant;
+}
+
+List* results_of(const Findings& found) {
+    List* results = NIL;
+    for (auto* result : Each<Result>{found.is_folded ? results_since(found.first_result) : NIL}) {
+        if (found.guess || !result->is_guessed) results = lappend(results, result);
+    }
+    return results;
+}
+
+// Judges a call by the sources of the value that it meets.
+void meet(Findings& found, Call* call, List* sources) {
+    bool is_traced = false;
+    bool is_unknown = false;
+    for (const auto* source : Each<Source>{sources}) {
+        const bool is_column = OidIsValid(source->table);
+        const HeldLayout* held = is_column ? held_layout(source->table, source->column) : nullptr;
+        if (held != nullptr) {
+            const Mistake mistake{call->function, source->table, source->column, held};
+            if (found.wrong == nullptr && is_wrong_for(call->function, held->layout))
+                found.wrong = shallow_copy(&mistake);
+            found.rests_on_other_tables |= held->table != source->table;
+            is_traced = true;
+        } else if (const auto* param = NODE_AS(Param, source->value);
+                   param != nullptr && param->paramkind == PARAM_EXEC) {
+            return;  // it was judged before the planner put this in its place
+        } else if (!source->is_shifted &&
+                   !NODE_AS(Const, strip_implicit_coercions(source->value))) {
+            is_unknown |= is_column || is_decoder(call->function);
         }
     }
-    return nullptr;
+    if (is_decoder(call->function)) {
+        if (is_unknown || !is_traced) found.made = lappend(found.made, call);
+    } else if (is_unknown) {
+        found.untraced = call->function;
+    } else if (is_traced) {
+        found.settled = lappend(found.settled, call);
+    }
+}
+
+bool has_default(Oid table, AttrNumber column) {
+    HeapTuple row = SearchSysCacheCopyAttNum(table, column);
+    if (row == nullptr) return false;
+    const auto& attribute = fields<FormData_pg_attribute>(row);
+    return attribute.atthasdef || get_typdefault(attribute.atttypid) != nullptr;
 }
 
 bool visit(Node* node, void* context);
 
-// Each method returns whether it found a mistake.
-struct Check {
-    bool guess;
-    const Level* level = nullptr;
-    const Mistake* mistake = nullptr;
+struct Reader {
+    Findings& found;
+    List* results;
+    const Level* level;
 
-    bool meet(List* functions, List* columns) {
-        mistake = first_mistake(functions, columns);
-        return mistake != nullptr;
-    }
-
-    bool in_pair(void* left_value, void* right_value) {
-        const Sources left = sources_of(level, left_value, guess);
-        if (left.columns == NIL && left.functions == NIL) return false;
-        const Sources right = sources_of(level, right_value, guess);
-        return meet(left.functions, right.columns) || meet(right.functions, left.columns);
-    }
-
-    bool in_operands(List* operands) {
-        return list_length(operands) == 2 && in_pair(linitial(operands), lsecond(operands));
-    }
-
-    bool in_rows(const RowCompareExpr* rows) {
-        for (int i = 0; i < list_length(rows->largs); ++i) {
-            if (in_pair(list_nth(rows->largs, i), list_nth(rows->rargs, i))) return true;
+    // The calls that give an ID, of which this node is one or the result.
+    List* calls_at(Node* node) const {
+        if (const auto* call = NODE_AS(FuncExpr, node)) {
+            const bool gives_id = is_bare(call, found.guess) && !is_decoder(call->funcid);
+            return gives_id ? list_make1(call_of(call)) : NIL;
         }
-        return false;
+        List* calls = NIL;
+        const auto* constant = NODE_AS(Const, node);
+        for (auto* result : Each<Result>{constant ? results_in(constant, results) : NIL})
+            calls = lappend(calls, call_of(result));
+        return calls;
+    }
+
+    void in_meeting(List* values, List* others) {
+        for (const auto* source : Each<Source>{values}) {
+            for (auto* call : Each<Call>{calls_at(source->value)}) meet(found, call, others);
+        }
+    }
+
+    void in_pair(void* left_value, void* right_value) {
+        List* left = sources_of(level, left_value);
+        List* right = sources_of(level, right_value);
+        in_meeting(left, right);
+        in_meeting(right, left);
     }
 
     // Looks at the node itself, and not at its parts.
-    bool in_node(Node* node) {
+    void in_node(Node* node) {
+        found.made = list_concat(found.made, calls_at(node));
+        List* operands = NIL;
         if (const auto* call = NODE_AS(FuncExpr, node)) {
-            return is_decoder(call->funcid) &&
-                   meet(list_make1_oid(call->funcid), sources_of(level, call->args, guess).columns);
-        }
-        if (IsA(node, OpExpr) || IsA(node, DistinctExpr)) {
+            if (!found.is_folded) found.read_decoder(level, call);
+        } else if (IsA(node, OpExpr) || IsA(node, DistinctExpr) || IsA(node, NullIfExpr)) {
             const auto* operation = reinterpret_cast<OpExpr*>(node);
-            return operation->opresulttype == BOOLOID && in_operands(operation->args);
+            if (operation->opresulttype == BOOLOID || IsA(node, NullIfExpr))
+                operands = operation->args;
+        } else if (const auto* any = NODE_AS(ScalarArrayOpExpr, node)) {
+            operands = any->args;
+        } else if (const auto* rows = NODE_AS(RowCompareExpr, node)) {
+            for (int i = 0; i < list_length(rows->largs); ++i)
+                in_pair(list_nth(rows->largs, i), list_nth(rows->rargs, i));
         }
-        if (const auto* any = NODE_AS(ScalarArrayOpExpr, node)) return in_operands(any->args);
-        const auto* rows = NODE_AS(RowCompareExpr, node);
-        return rows != nullptr && in_rows(rows);
+        if (list_length(operands) == 2) in_pair(linitial(operands), lsecond(operands));
     }
 
-    bool in_sublink(const SubLink* link) {
-        const Level* around = level;
-        const Level testing{level->query, level->outer, NODE_AS(Query, link->subselect)};
-        level = &testing;
-        const bool found = visit(link->testexpr, this);
-        level = around;
-        return found || visit(link->subselect, this);
+    void in_sublink(const SubLink* link) {
+        Level testing = *level;
+        testing.tested = NODE_AS(Query, link->subselect);
+        Reader reader{found, results, &testing};
+        visit(link->testexpr, &reader);
+        visit(link->subselect, this);
     }
 
-    bool in_written(WrittenRow row) {
+    // Two kinds of call stand in a written value, whatever it makes of them: a generator, if the
+    // column has no layout, and any call of the column's default, which is a stored definition.
+    void in_written_value(Var* column, TargetEntry* target) {
+        const Oid table = rt_fetch(column->varno, level->query->rtable)->relid;
+        List* columns = sources_of(level, column);
+        for (auto* source : Each<Source>{sources_of(level, target)}) {
+            if (source->value == nullptr || source->level == nullptr) continue;
+            Findings inside{.guess = found.guess};
+            Reader reader{inside, results, source->level};
+            visit(source->value, &reader);
+            if (inside.made == NIL) continue;
+            const bool has_layout = held_layout(table, column->varattno) != nullptr;
+            const bool may_be_default = !has_layout && source->level->query == level->query &&
+                                        has_default(table, column->varattno);
+            bool stands = !has_layout;
+            for (auto* call : Each<Call>{inside.made}) {
+                if ((!has_layout && is_generator(call->function)) ||
+                    (may_be_default && !call->is_written)) {
+                    found.settled = lappend(found.settled, call);
+                } else {
+                    stands = false;
+                }
+            }
+            if (!stands) in_meeting(list_make1(source), columns);
+        }
+    }
+
+    void in_written(WrittenRow row) {
         for (auto* target : Each<TargetEntry>{row.targets}) {
             if (target->resjunk) continue;
-            const int number = target->resno <= list_length(row.columns)
-                                   ? list_nth_int(row.columns, target->resno - 1)
-                                   : target->resno;
-            Var* column = makeVar(level->query->resultRelation, static_cast<AttrNumber>(number),
-                                  INT8OID, -1, InvalidOid, 0);
-            List* columns = sources_of(level, column, guess).columns;
-            if (columns != NIL && meet(sources_of(level, target, guess).functions, columns))
-                return true;
+            const auto number =
+                static_cast<AttrNumber>(target->resno <= list_length(row.columns)
+                                            ? list_nth_int(row.columns, target->resno - 1)
+                                            : target->resno);
+            in_written_value(
+                makeVar(level->query->resultRelation, number, INT8OID, -1, InvalidOid, 0), target);
         }
-        return false;
     }
 
-    bool in_writes(const Query* query, List* updated_columns) {
-        if (query->resultRelation == 0) return false;
-        for (const auto* row : Each<WrittenRow>{merged_rows(query)}) {
-            if (in_written(*row)) return true;
-        }
-        if (query->onConflict != nullptr && in_written({query->onConflict->onConflictSet}))
-            return true;
-        return (query->commandType == CMD_INSERT || query->commandType == CMD_UPDATE) &&
-               in_written({query->targetList, updated_columns});
-    }
-
-    bool in_query(Query* query, List* updated_columns) {
-        const Level inner{query, level};
-        level = &inner;
-        const bool found = in_writes(query, updated_columns) ||
-                           query_tree_walker(query, as_walker(visit), this, QTW_IGNORE_JOINALIASES);
-        level = inner.outer;
-        return found;
+    void in_query(List* updated_columns) {
+        Query* query = level->query;
+        for (const auto* row : Each<WrittenRow>{merged_rows(query)}) in_written(*row);
+        if (query->onConflict != nullptr) in_written({query->onConflict->onConflictSet});
+        if (query->commandType == CMD_INSERT || query->commandType == CMD_UPDATE)
+            in_written({query->targetList, updated_columns});
+        query_tree_walker(query, as_walker(visit), this, QTW_IGNORE_JOINALIASES);
     }
 };
 
 bool visit(Node* node, void* context) {
     if (node == nullptr) return false;
-    auto* check = static_cast<Check*>(context);
-    if (auto* query = NODE_AS(Query, node)) return check->in_query(query, NIL);
-    if (const auto* link = NODE_AS(SubLink, node)) return check->in_sublink(link);
-    return check->in_node(node) || expression_tree_walker(node, as_walker(visit), context);
-}
-
-bool is_sql_function(Oid function) {
-    return GetSysCacheOid1(PROCOID, Anum_pg_proc_prolang, ObjectIdGetDatum(function)) ==
-           SQLlanguageId;
+    auto* reader = static_cast<Reader*>(context);
+    if (auto* query = NODE_AS(Query, node)) {
+        const Level inner{query, reader->level};
+        Reader{reader->found, reader->results, &inner}.in_query(NIL);
+    } else if (const auto* link = NODE_AS(SubLink, node)) {
+        reader->in_sublink(link);
+    } else {
+        reader->in_node(node);
+        expression_tree_walker(node, as_walker(visit), context);
+    }
+    return false;
 }
 
 bool note_calls(Node* node, void* context) {
@@ -129,74 +216,130 @@ bool note_calls(Node* node, void* context) {
     if (call != nullptr && call->funcid >= FirstNormalObjectId) {
         auto* made = static_cast<CallsMade*>(context);
         load_catalog();
-        if (is_bare(call, false)) {
-            made->bare = true;
-        } else if (!made->own) {
-            made->own = is_sql_function(call->funcid);
+        if (may_be_bare(call->funcid)) {
+            (is_bare(call, false) ? made->bare : made->spelled) = true;
+        } else if (!made->hidden) {
+            made->hidden = is_sql_function(call->funcid) ||
+                           list_length(call->args) < get_func_nargs(call->funcid);
         }
     }
     return expression_tree_walker(node, as_walker(note_calls), context);
 }
 
-const char* example_call(const Mistake& mistake) {
-    const char* layout = quote_literal_cstr(layout_name(mistake.column.held->layout));
-    const char* name = get_func_name(mistake.function);
-    if (mistake.function == catalog().nextval[0]) return psprintf("%s(%s)", name, layout);
-    if (!is_decoder(mistake.function)) return psprintf("%s(..., %s)", name, layout);
-    const char* column = get_attname(mistake.column.table, mistake.column.number, false);
-    return psprintf("%s(%s, %s)", name, quote_identifier(column), layout);
+// Calls are settled in about the order in which they are made, so each search goes on from the
+// last.
+Oid first_unsettled(const Findings& found) {
+    const int count = list_length(found.settled);
+    int at = 0;
+    for (const auto* call : Each<Call>{found.made}) {
+        int left = count;
+        for (; left > 0; --left, at = (at + 1) % count) {
+            const auto* settled = static_cast<Call*>(list_nth(found.settled, at));
+            if (is_same_call(*call, *settled, found.is_folded)) break;
+        }
+        if (left == 0) return call->function;
+    }
+    return InvalidOid;
 }
 
-const char* origin_of(const IdColumn& column) {
-    const HeldLayout& held = *column.held;
-    const char* key = get_attname(held.table, held.column, true);
-    const char* table = get_rel_name(held.table);
-    if (key == nullptr || table == nullptr ||
-        (held.table == column.table && held.column == column.number)) {
-        return "The column's default generates IDs";
-    }
-    return psprintf("The column holds IDs of column \"%s\" of relation \"%s\", which are", key,
-                    table);
+const char* example_call(Oid function, const char* id, const Layout& layout) {
+    const char* text = quote_literal_cstr(layout_name(layout));
+    const char* name = get_func_name(function);
+    if (function == catalog().nextval[0]) return psprintf("%s(%s)", name, text);
+    return psprintf("%s(%s, %s)", name, is_decoder(function) ? id : "...", text);
+}
+
+const char* column_name(Oid table, AttrNumber column) {
+    const char* name = get_attname(table, column, true);
+    const char* table_name = get_rel_name(table);
+    if (name == nullptr || table_name == nullptr) return "a dropped column";
+    return psprintf(R"(column "%s" of relation "%s")", name, table_name);
 }
 
 }  // namespace
 
-CallsMade calls_made(Query* query) {
+CallsMade calls_made(Node* tree) {
     CallsMade made{};
-    note_calls(as_node(query), &made);
+    note_calls(tree, &made);
     return made;
 }
 
-const Mistake* find_mistake(Query* query) {
-    Check check{false};
-    check.in_query(query, NIL);
-    return check.mistake;
+void Findings::read(const Level& level, List* updated_columns) {
+    Reader{*this, results_of(*this), &level}.in_query(updated_columns);
 }
 
-const Mistake* find_mistake(PlannerInfo* root, bool guess) {
-    Check check{guess, level_of(root->parent_root)};
-    check.in_query(root->parse, root->update_colnos);
-    return check.mistake;
+void Findings::read_decoder(const Level* level, const FuncExpr* call) {
+    if (is_decoder(call->funcid)) meet(*this, call_of(call), sources_of(level, call->args));
 }
 
-const Mistake* find_mistake(Oid table, AttrNumber column, Node* value, bool guess) {
-    IdColumn target{table, column, held_layout(table, column)};
-    if (target.held == nullptr) return nullptr;
-    const Level level{makeNode(Query), nullptr};
-    return first_mistake(sources_of(&level, value, guess).functions, list_make1(&target));
+const Mistake* Findings::verdict(const Query* query) {
+    if (wrong != nullptr) return wrong;
+    // A result that is not in the query may have come from a table's index or constraint.
+    bool has_tables = false;
+    for (const auto* entry : Each<RangeTblEntry>{query->rtable})
+        has_tables |= entry->rtekind != RTE_RESULT;
+    for (const auto* result : Each<Result>{results_of(*this)}) {
+        if (is_decoder(result->function)) untraced = result->function;
+        if (result->is_written || !has_tables) made = lappend(made, call_of(result));
+    }
+    const Oid function = OidIsValid(untraced) ? untraced : first_unsettled(*this);
+    if (!OidIsValid(function)) return nullptr;
+    rests_on_other_tables = true;
+    const Mistake mistake{function, InvalidOid, 0, column_with_other_times()};
+    return mistake.held != nullptr ? shallow_copy(&mistake) : nullptr;
 }
 
-void report_mistake(int level, const Mistake& mistake) {
-    const IdColumn& column = mistake.column;
-    const char* origin = origin_of(column);
-    const char* example = example_call(mistake);
-    ereport(level, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-            errmsg("%s needs the layout of column \"%s\" of relation \"%s\"",
-                   get_func_name(mistake.function), get_attname(column.table, column.number, false),
-                   get_rel_name(column.table)),
-            errdetail("%s in layout \"%s\", which reads differently from \"default\".", origin,
-                      layout_name(column.held->layout)),
-            errhint("Write %s.", example));
+const Mistake* find_mistake(Oid table, AttrNumber column, Node* expression, bool is_stored) {
+    const CallsMade made = calls_made(expression);
+    if (!made.bare && !made.hidden) return nullptr;
+    RangeTblEntry* entry = makeNode(RangeTblEntry);
+    entry->rtekind = RTE_RELATION;
+    entry->relid = table;
+    TargetEntry* target = makeTargetEntry(as_expr(expression), column, nullptr, column == 0);
+    Query* query = makeNode(Query);
+    query->commandType = CMD_UPDATE;
+    query->resultRelation = 1;
+    query->rtable = list_make2(entry, entry);  // a trigger has OLD and NEW
+    query->targetList = list_make1(target);
+    Findings found;
+    found.read({query, nullptr});
+    if (made.hidden) {
+        found.first_result = result_count;
+        target->expr = as_expr(is_stored ? folded_as_owner(table, expression)
+                                         : eval_const_expressions(nullptr, expression));
+        found.guess = !made.spelled;
+        found.read({query, nullptr});  // for the decoders
+        found.is_folded = true;
+        found.read({query, nullptr});
+    }
+    return found.verdict(query);
+}
+
+void report_mistake(int level, const Mistake* mistake) {
+    if (mistake == nullptr) return;
+    const auto& [function, table, column, held] = *mistake;
+    const char* key = column_name(held->table, held->column);
+    const char* layout = layout_name(held->layout);
+    if (!OidIsValid(table)) {
+        ereport(level, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+                errmsg("%s needs a layout in this database", get_func_name(function)),
+                errdetail("The call cannot be traced to a column of a known layout, and %s has "
+                          "layout \"%s\", whose times differ from those of \"default\".",
+                          key, layout),
+                errhint("Write %s or %s.", example_call(function, "...", kDefaultLayout),
+                        example_call(function, "...", held->layout)));
+        return;
+    }
+    const char* id = quote_identifier(get_attname(table, column, false));
+    const bool is_own = held->table == table && held->column == column;
+    ereport(
+        level, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+        errmsg("%s needs the layout of %s", get_func_name(function), column_name(table, column)),
+        errdetail("%s in layout \"%s\", which reads differently from \"default\".",
+                  is_own ? "The column's default generates IDs"
+                         : psprintf("The column holds IDs of %s, which are", key),
+                  layout),
+        errhint("Write %s.", example_call(function, id, held->layout)));
 }
 
 }  // namespace snowflake

@@ -1,33 +1,56 @@
-// Finds a bare call that meets a column whose layout reads differently: one that decodes the
-// column, is compared with it, or is written into it.
+// Finds a bare call that might mean another layout. README.md gives the rule.
 #pragma once
 
-#include "pg/planner/layout_check/sources.h"
+#include "pg/columns/layouts.h"
+#include "pg/planner/trace.h"
 
 namespace snowflake {
 
-struct Mistake {
-    Oid function;
-    IdColumn column;
-};
-
-// What a quick look at a query finds. Most queries have neither, and pay for nothing more.
+// What a quick look at a query finds. Most queries have none of these, and pay for nothing more.
 struct CallsMade {
     bool bare;
-    bool own;  // of an SQL function of the user's, which the planner may inline
+    bool hidden;   // of a function whose body or default arguments the planner may put in its place
+    bool spelled;  // with a layout as an optional argument
 };
-CallsMade calls_made(Query* query);
+CallsMade calls_made(Node* tree);
 
-// The first mistake in a query that is not yet being planned, or in its subqueries; or null.
-const Mistake* find_mistake(Query* query);
+struct Mistake {
+    Oid function;
+    Oid table;  // of the column that the call meets; InvalidOid if none was traced
+    AttrNumber column;
+    const HeldLayout* held;  // that column's layout, or else some other column's
+};
 
-// The same in a query that the planner has folded. `guess` is as for sources_of().
-const Mistake* find_mistake(PlannerInfo* root, bool guess);
+// What has been found in one statement, which may be read several times as it is folded.
+struct Findings {
+    bool is_folded = false;
+    bool guess = false;       // see is_bare()
+    uint64 first_result = 0;  // the result_count at which folding began
+    const Mistake* wrong = nullptr;
+    Oid untraced = InvalidOid;  // the function of a call that has met a value of unknown layout
+    List* made = NIL;           // the calls that give an ID, and the untraced decoders
+    List* settled = NIL;        // those of them that have met a column which suits them
+    bool rests_on_other_tables = false;
 
-// The mistake in writing `value` to a table's column, or in comparing the two; or null.
-const Mistake* find_mistake(Oid table, AttrNumber column, Node* value, bool guess);
+    // `updated_columns` is as in WrittenRow.
+    void read(const Level& level, List* updated_columns = NIL);
+    void read_decoder(const Level* level, const FuncExpr* call);  // read() skips these once folded
 
-// Raises 22023, as an ERROR or a WARNING.
-void report_mistake(int level, const Mistake& mistake);
+    // The first mistake, once all has been read; or null.
+    const Mistake* verdict(const Query* query);
+};
+
+// The first mistake in an expression, or a stored query, that the planner will not see; or null.
+// Its columns are those of `table`. With `column`, its value is written to that one. What is stored
+// is folded as the table's owner.
+const Mistake* find_mistake(Oid table, AttrNumber column, Node* expression, bool is_stored = false);
+
+// Whether definitions are being made from a dump, or again by a migration or an update.
+inline bool is_restoring() {
+    return !check_function_bodies || IsBinaryUpgrade;
+}
+
+// Raises 22023, as an ERROR or a WARNING, unless `mistake` is null.
+void report_mistake(int level, const Mistake* mistake);
 
 }  // namespace snowflake

@@ -1,18 +1,63 @@
+#include <initializer_list>
+
 #include "pg/planner/layout_check/queries.h"
 
 #include "pg/base/catalog.h"
 #include "pg/planner/layout_check/bare_calls.h"
-#include "pg/planner/layout_check/forgotten.h"
+#include "pg/planner/layout_check/statements.h"
 
 namespace snowflake {
 namespace {
 
-// A dump can hold a materialized view or an index whose filling plans a query, and must restore.
-// The server fills both as restricted operations.
-void report(QueryCheck& check, const Query* query, const Mistake* mistake) {
-    if (mistake == nullptr || check.warned) return;
-    check.warned = InSecurityRestrictedOperation() && query->commandType == CMD_SELECT;
-    report_mistake(check.warned ? WARNING : ERROR, *mistake);
+// A verdict can rest on tables that the plan does not read, or that do not exist yet. Such a plan
+// depends on a made-up function, which we say has changed whenever a table, function or domain has.
+constexpr uint32 kOtherTables = 0x534E4F57;
+
+void expire_plans() {
+    CallSyscacheCallbacks(PROCOID, kOtherTables);
+}
+
+void depend_on_other_tables(PlannerGlobal* plan) {
+    static bool watching = false;
+    if (!watching) {
+        watching = true;
+        CacheRegisterRelcacheCallback([](Datum, Oid) { expire_plans(); }, 0);
+        for (const SysCacheIdentifier cache : {PROCOID, TYPEOID}) {
+            CacheRegisterSyscacheCallback(
+                cache,
+                [](Datum, int, uint32 hash) {
+                    if (hash != kOtherTables) expire_plans();
+                },
+                0);
+        }
+    }
+    PlanInvalItem* item = makeNode(PlanInvalItem);
+    item->cacheId = PROCOID;
+    item->hashValue = kOtherTables;
+    plan->invalItems = lappend(plan->invalItems, item);
+}
+
+void on_reset(MemoryContext memory, MemoryContextCallbackFunction action, void* argument) {
+    auto* callback = static_cast<MemoryContextCallback*>(
+        MemoryContextAllocZero(memory, sizeof(MemoryContextCallback)));
+    *callback = {action, argument};
+    MemoryContextRegisterResetCallback(memory, callback);
+}
+
+// A stored definition can plan queries: a materialized view its own, and an index or a constraint
+// those of the functions that it calls, which read no table. They must not stop a restore, nor the
+// upkeep of an index, which the server does as a restricted operation.
+bool is_excused(const Query* query) {
+    const CommandTag command = ActivePortal != nullptr ? ActivePortal->commandTag : CMDTAG_UNKNOWN;
+    if (query->commandType != CMD_SELECT) return false;
+    bool reads_tables = false;
+    for (const auto* entry : Each<RangeTblEntry>{query->rtable})
+        reads_tables |= entry->rtekind != RTE_RESULT;
+    if (!InSecurityRestrictedOperation())
+        return is_restoring() && !reads_tables && command != CMDTAG_UNKNOWN && command != CMDTAG_DO;
+    return is_restoring() || (!reads_tables && command != CMDTAG_CREATE_INDEX &&
+                              command != CMDTAG_CREATE_MATERIALIZED_VIEW &&
+                              command != CMDTAG_REFRESH_MATERIALIZED_VIEW);
 }
 
 bool count_calls(Node* node, void* count) {
@@ -43,32 +88,66 @@ bool can_skip_catalog(Query* query) {
 
 }  // namespace
 
+void QueryCheck::report(const Query* query, const Mistake* mistake) {
+    if (mistake == nullptr || excused) return;
+    excused = is_excused(query);
+    report_mistake(excused ? WARNING : ERROR, mistake);
+    // The function must not keep this plan for other callers.
+    on_reset(
+        TopTransactionContext, [](void*) { ResetPlanCache(); }, nullptr);
+}
+
+// The findings live in the planner's memory, and must go when that does.
+void QueryCheck::begin_late() {
+    load_catalog();
+    if (!missed_start || has_begun) return;
+    has_begun = true;
+    on_reset(
+        CurrentMemoryContext, [](void* check) { *static_cast<QueryCheck*>(check) = {}; }, this);
+}
+
 void QueryCheck::check_written(Query* query) {
-    const CallsMade made = can_skip_catalog(query) ? CallsMade{} : calls_made(query);
+    const CallsMade made = can_skip_catalog(query) ? CallsMade{} : calls_made(as_node(query));
     missed_start = false;
-    may_inline = made.own;
-    if (made.bare) report(*this, query, find_mistake(query));
+    reads_folded = made.hidden;
+    found = {.first_result = result_count};
+    if (made.bare) {
+        found.read({query, nullptr});
+        report(query, found.verdict(query));
+    }
+    found.is_folded = true;
+    found.guess = !made.spelled;
 }
 
 void QueryCheck::note_call(const PlannerInfo* root, const FuncExpr* call) {
-    if (root == nullptr || root->planner_cxt == nullptr) return;
-    if (call->args != NIL) load_catalog();
-    if (call->args == NIL || may_be_bare(call->funcid)) folded_bare_call = true;
+    if (root == nullptr || root->planner_cxt == nullptr) return check_loading_statement();
+    // Once the tables are open, the planner folds only copies, and the tables' own definitions.
+    if (!reads_folded || call->args == NIL || root->simple_rel_array != nullptr) return;
+    begin_late();
+    found.read_decoder(level_of(root), call);
+    report(root->parse, found.wrong);
 }
 
 void QueryCheck::check_folded(PlannerInfo* root) {
-    if (!missed_start && !(may_inline && folded_bare_call)) return;
-    if (root->parent_root == nullptr && can_skip_catalog(root->parse)) return;
-    load_catalog();
-    if (missed_start && !caught_up) {
+    const bool is_top = root->parent_root == nullptr;
+    const bool is_last = is_top && root->upper_rels[UPPERREL_FINAL] != NIL;
+    if (reads_folded && !(is_top && can_skip_catalog(root->parse))) {
+        begin_late();
         // Subqueries are planned as copies, so the outermost query still has those that are to
         // come.
-        PlannerInfo* top = root;
+        const PlannerInfo* top = root;
         while (top->parent_root != nullptr) top = top->parent_root;
+        if (missed_start && !caught_up && !is_top) found.read(*level_of(top), top->update_colnos);
         caught_up = true;
-        if (top != root) report(*this, top->parse, find_mistake(top, true));
+        const CallsMade made = calls_made(as_node(root->parse));
+        if (made.bare || made.spelled || result_count > found.first_result)
+            found.read(*level_of(root), root->update_colnos);
+        report(top->parse, is_last ? found.verdict(root->parse) : found.wrong);
     }
-    report(*this, root->parse, find_mistake(root, missed_start));
+    if (!is_last) return;
+    if (found.rests_on_other_tables) depend_on_other_tables(root->glob);
+    result_count = found.first_result;  // they are no concern of an enclosing statement
+    if (missed_start) *this = {};
 }
 
 }  // namespace snowflake

@@ -2,7 +2,8 @@
 //
 // A trigger announces each change of a record that matters as a change of the store's definition.
 // That reaches every backend at commit, a standby's too. It then drops both, and also its cached
-// plans, since a plan need not use any table that the change has altered.
+// plans, since a plan need not use any table that the change has altered. A new foreign key in the
+// middle of a family drops them for the same reason.
 #include <optional>
 
 #include "pg/base/catalog_rows.h"
@@ -50,24 +51,35 @@ struct Cache {
 
 Cache records;                // RecordedTables
 Cache answers;                // Answers
-HTAB* tables_read = nullptr;  // the OIDs of the tables that the answers rest on; in their memory
+HTAB* tables_read = nullptr;  // the OIDs that answers have rested on; in the records' memory
 Oid store = InvalidOid;
 bool store_announces = false;  // false for an older catalog, where any change may be a record's
-bool plans_rest_on_records = false;
+bool plans_rest_on_answers = false;
+bool constraint_changed = false;
 uint64 record_changes = 0;
+
+void drop_plans() {
+    if (plans_rest_on_answers) ResetPlanCache();
+    plans_rest_on_answers = constraint_changed = false;
+}
 
 void notice_change(Datum, Oid table) {
     const bool is_store = table == InvalidOid || table == store;
     if (is_store || !store_announces) {
         ++record_changes;
         records.is_valid = answers.is_valid = false;
-    } else if (answers.is_valid && hash_search(tables_read, &table, HASH_FIND, nullptr)) {
+        if (is_store) drop_plans();
+    } else if (records.is_valid && hash_search(tables_read, &table, HASH_FIND, nullptr)) {
         answers.is_valid = false;
+        // A foreign key is announced just before its table. A mere ANALYZE leaves the plans.
+        if (constraint_changed) drop_plans();
     }
-    if (is_store && plans_rest_on_records) {
-        plans_rest_on_records = false;
-        ResetPlanCache();
-    }
+}
+
+void watch_changes() {
+    CacheRegisterRelcacheCallback(notice_change, 0);
+    CacheRegisterSyscacheCallback(
+        CONSTROID, [](Datum, int, uint32) { constraint_changed = true; }, 0);
 }
 
 bool has_announcing_trigger(Relation relation) {
@@ -89,9 +101,10 @@ void keep_recorded(RecordedColumn column) {
 }
 
 void load_records() {
-    if (records.memory == nullptr) CacheRegisterRelcacheCallback(notice_change, 0);
+    if (records.memory == nullptr) watch_changes();
     records.clear();
     records.entries = records.new_table(sizeof(Oid), sizeof(RecordedTable));
+    tables_read = records.new_table(sizeof(Oid), sizeof(Oid));
     store_announces = false;
     uint64 changes_before = record_changes;
     store = record_store();
@@ -155,7 +168,8 @@ std::optional<OldKeys> search_family(Column start) {
         add_recorded(column, keys);
         for (const auto* key : Each<Column>{referenced_columns(column)}) reach(*key, true);
         for (const auto* parent : Each<Column>{parent_columns(column, name)}) reach(*parent, false);
-        List* children = with_children ? find_inheritance_children(column.table, NoLock) : NIL;
+        if (!with_children) continue;
+        List* children = find_inheritance_children(column.table, NoLock);
         for (int c = 0; c < list_length(children); ++c) {
             const Oid child = list_nth_oid(children, c);
             reach({child, get_attnum(child, name)}, true);
@@ -169,7 +183,6 @@ std::optional<OldKeys> fresh_answer(Column column) {
     if (!answers.is_valid) {
         answers.clear();
         answers.entries = answers.new_table(sizeof(Column), sizeof(Answer));
-        tables_read = answers.new_table(sizeof(Oid), sizeof(Oid));
         answers.is_valid = records.is_valid;
     }
     const bool has_records = hash_get_num_entries(records.entries) > 0;
@@ -197,9 +210,9 @@ std::optional<OldKeys> answer_for(Column column) {
 
 const OldKeys* old_keys_of(Oid table, AttrNumber column) {
     if (column < 1) return nullptr;
-    plans_rest_on_records = true;
+    plans_rest_on_answers = true;
     const std::optional<OldKeys> keys = answer_for({table, column});
-    plans_rest_on_records = true;  // a change that came in meanwhile has cleared it
+    plans_rest_on_answers = true;  // a change that came in meanwhile has cleared it
     return keys ? shallow_copy(&*keys) : nullptr;
 }
 

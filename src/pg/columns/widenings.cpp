@@ -76,17 +76,11 @@ std::optional<int64_t> sequence_position(const Widening& key, int64_t present_id
     return highest;
 }
 
-// Whether the key itself was an integer or a smallint.
-bool was_narrow(const Widening& key) {
-    const Json columns = key.record["columns"];
-    for (uint32 i = 0; i < columns.length(); ++i) {
-        const Json column = columns.at(i);
-        if (column["rel"].integer() == key.table &&
-            column["attnum"].integer() == key.record["key_attnum"].integer() &&
-            (column["type"].is("integer") || column["type"].is("smallint")))
-            return true;
-    }
-    return false;
+// Whether the key was a serial or a smallserial, as its sequence's type shows.
+bool was_serial(const Widening& key) {
+    const Json sequences = key.record["old_default"]["sequences"];
+    return sequences.length() == 1 &&
+           (sequences.at(0)["type"].is("integer") || sequences.at(0)["type"].is("smallint"));
 }
 
 // Old keys may lie above what a record knows: they go on being made until activation, and releases
@@ -102,7 +96,7 @@ int64_t last_old_key(const Widening& key) {
     const int64_t present_id = layout.min_id(floor_unix_ms(key.started_at));
     const std::optional<int64_t> position = sequence_position(key, present_id);
     std::optional<int64_t> highest = key.record["highest_old_key"].integer();
-    if (!highest && position && was_narrow(key)) highest = INT32_MAX;
+    if (!highest && was_serial(key)) highest = INT32_MAX;
 
     // Small numbers may yet be written by hand, or come from a sequence that another column shares.
     int64_t last = std::min<int64_t>(INT32_MAX, layout.max_id(layout.epoch_ms + 999));

@@ -53,6 +53,22 @@ BEGIN
 END
 $$;
 
+-- A widened key's highest old key at activation, given its highest value. IDs may have been stored since the
+-- widening, as on a subscriber, and those are above all that has counted as old meanwhile.
+CREATE FUNCTION _snowflake.highest_old_key(k _snowflake.key, record jsonb, highest bigint) RETURNS bigint
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    recorded bigint := record->>'highest_old_key';
+BEGIN
+    IF highest > coalesce(recorded, 0) THEN
+        SELECT r.key INTO highest
+        FROM _snowflake.old_keys(k.tbl, k.col) old, _snowflake.run_on_all_rows(format(
+            'SELECT max(%1$I)::bigint FROM %2$s WHERE %1$I <= %3$L::bigint', k.col, k.tbl, old.last_key)) r(key bigint);
+    END IF;
+    RETURN greatest(recorded, highest, 0);
+END
+$$;
+
 CREATE FUNCTION _snowflake.announce_activation(keys _snowflake.key[], records jsonb[]) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE

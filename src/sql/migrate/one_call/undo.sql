@@ -117,7 +117,8 @@ BEGIN
     ELSIF record->>'phase' = 'widened' THEN
         RETURN _snowflake.default_record(k.tbl, k.col) - 'expression';
     END IF;
-    RETURN _snowflake.restore_sequences(job, k, record->'old_default', _snowflake.small_key_limit(k, record));
+    RETURN _snowflake.restore_sequences(job, k, record->'old_default',
+                                        (_snowflake.old_keys(k.tbl, k.col)).last_key + 1);
 END
 $$;
 

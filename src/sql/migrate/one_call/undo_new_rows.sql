@@ -1,23 +1,11 @@
 -- Rows that were made since a widening. They have no old keys, so undo gives them the next ones, or leaves their IDs.
 
--- Values below this are taken for the old default's, also where they were written since. Imported IDs and other
--- servers' can be below first_id. So a value must be below 2^40, and also below the IDs of a day before first_id;
--- one that fits an integer need only be below first_id.
---     default layout:           the limit is 2^40, so 5,000,000,000 is an old key
---     a layout's first day:     no ID is a day older, so the limit is 2^31, or first_id if that is lower
-CREATE FUNCTION _snowflake.small_key_limit(k _snowflake.key, record jsonb) RETURNS bigint
-LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
-    SELECT least(1::bigint << 40, greatest(day_before, least(first_id, 1::bigint << 31)))
-    FROM CAST(record->>'first_id' AS bigint) first_id,
-         _snowflake.min_id(_snowflake.timestamp_of(first_id, k.layout) - interval '24 hours', k.layout) day_before
-$$;
-
 -- The lowest key that a new row can have; NULL before activation. No key from before that may count as new, however
 -- large, so with a record of 0.2.0, which lacks the highest of them, only those from first_id on do.
 CREATE FUNCTION _snowflake.lowest_new_key(k _snowflake.key, record jsonb) RETURNS bigint
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     SELECT CASE WHEN record ? 'highest_key'
-                THEN greatest(_snowflake.small_key_limit(k, record), (record->>'highest_key')::bigint + 1)
+                THEN greatest((_snowflake.old_keys(k.tbl, k.col)).last_key, (record->>'highest_key')::bigint) + 1
                 ELSE (record->>'first_id')::bigint END
     WHERE record->>'phase' = 'done'
 $$;

@@ -130,6 +130,29 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
                     _snowflake.extension_schema()::text || '.snowflake_migrate', tbl, key) END
 $$;
 
+-- Whether the caller may read a key: in its table or a partition, a column that holds it, or a view of those.
+CREATE FUNCTION _snowflake.may_read_key(tbl regclass, key name, columns jsonb) RETURNS boolean
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    WITH holder(rel, attnum) AS (
+        SELECT a.attrelid, a.attnum
+        FROM _snowflake.table_tree(tbl) rel JOIN pg_attribute a ON a.attrelid = rel AND a.attname = key
+        UNION ALL
+        SELECT c.rel, c.attnum FROM jsonb_to_recordset(columns) c(rel oid, attnum smallint)
+    )
+    SELECT EXISTS (SELECT FROM holder h WHERE has_column_privilege(h.rel, h.attnum, 'SELECT')) OR EXISTS (
+        SELECT FROM holder h
+        JOIN pg_depend d ON (d.refclassid, d.refobjid, d.refobjsubid) = ('pg_class'::regclass, h.rel, h.attnum)
+        LEFT JOIN pg_rewrite v ON (v.tableoid, v.oid) = (d.classid, d.objid)
+        LEFT JOIN pg_constraint f ON (f.tableoid, f.oid, f.confrelid) = (d.classid, d.objid, h.rel)
+        WHERE has_any_column_privilege(coalesce(v.ev_class, f.conrelid), 'SELECT'))
+$$;
+
+-- All that a key's other readers learn of its record.
+CREATE VIEW _snowflake.first_ids WITH (security_barrier) AS
+    SELECT s.tbl, key, s.first_id FROM _snowflake.state_store s, _snowflake.recorded_key(s.tbl, s.record) key
+    WHERE s.first_id IS NOT NULL AND _snowflake.owns(s.tbl) IS NOT TRUE
+      AND _snowflake.may_read_key(s.tbl, key, s.record->'columns'::text);
+
 CREATE VIEW @extschema@.snowflake_migrations AS
     SELECT tbl, key, method,
            CASE WHEN method = 'online' AND phase IN ('widened', 'done') AND details ? 'after_swap'::text THEN 'swapped'
@@ -143,9 +166,11 @@ CREATE VIEW @extschema@.snowflake_migrations AS
            (coalesce(record->'pending'::text, record->'options'::text)->>'layout'::text)::@extschema@.snowflake_layout
                AS layout,
            started_at, updated_at
-    FROM _snowflake.state;
+    FROM _snowflake.state
+    UNION ALL
+    SELECT tbl, key, NULL, NULL, NULL, NULL, NULL, first_id, NULL, NULL, NULL, NULL FROM _snowflake.first_ids;
 COMMENT ON VIEW @extschema@.snowflake_migrations IS
-    'Key migrations of the tables that you own: phase, progress, first generated ID, next command';
+    'Key migrations of the tables that you own, and the first generated ID of the keys that you may read';
 
 -- The installing role's default privileges must not open the store or its triggers.
 DO $$

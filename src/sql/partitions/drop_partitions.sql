@@ -1,18 +1,33 @@
--- Keys from a sequence decode as the first moments after the epoch, however new their rows are.
--- Take a partition to hold such keys if it is open below, or has one under 2^40.
-CREATE FUNCTION _snowflake.holds_old_keys(partition regclass, key name, from_id bigint)
+-- With no record of a widening, a table may still have keys from a sequence, as when its default was set by hand. They
+-- decode as the first moments after the epoch, however new their rows are. So a partition is suspect if it is open
+-- below, or has a key under 2^40.
+CREATE FUNCTION _snowflake.may_hold_unrecorded_keys(partition regclass, key name, from_id bigint)
 RETURNS boolean
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET row_security = off AS $$
 DECLARE
-    old_key_limit CONSTANT bigint := 1::bigint << 40;
+    small_key_limit CONSTANT bigint := 1::bigint << 40;
     holds boolean := from_id IS NULL;
 BEGIN
-    IF from_id < old_key_limit THEN
+    IF from_id < small_key_limit THEN
         EXECUTE format('SELECT EXISTS (SELECT FROM %s WHERE %I < $1)', partition, key)
-            INTO holds USING old_key_limit;
+            INTO holds USING small_key_limit;
     END IF;
     RETURN holds;
 END
+$$;
+
+-- The partitions whose IDs all lie before a time, oldest first. is_known is whether that holds for their rows too,
+-- which may have old keys; NULL if that takes a look at the rows.
+CREATE FUNCTION _snowflake.partitions_before(parent regclass, before timestamptz, layout @extschema@.snowflake_layout)
+RETURNS TABLE (partition regclass, from_id bigint, is_known boolean, older_than timestamptz)
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT b.partition, b.from_id,
+           CASE WHEN old.last_key IS NOT NULL
+                THEN (b.from_id > old.last_key) IS TRUE OR before >= old.older_than AND isfinite(old.older_than)
+                WHEN b.from_id IS NULL THEN false END,
+           old.older_than
+    FROM _snowflake.partition_bounds(parent) b, _snowflake.old_keys(parent, _snowflake.partition_key(parent)) old
+    WHERE b.to_id <= _snowflake.min_id(before, layout) ORDER BY b.to_id
 $$;
 
 CREATE FUNCTION @extschema@.snowflake_drop_partitions(
@@ -34,25 +49,23 @@ BEGIN
 
     -- Take at once the lock that detaching needs, since raising a weaker one invites deadlocks.
     -- A call with nothing to remove holds nobody up.
-    IF EXISTS (SELECT FROM _snowflake.partition_bounds(parent) b
-               WHERE b.to_id <= _snowflake.min_id(before, layout)
-                   AND (include_old_keys OR b.from_id IS NOT NULL))
+    IF EXISTS (SELECT FROM _snowflake.partitions_before(parent, before, layout) p
+               WHERE include_old_keys OR p.is_known IS NOT FALSE)
     THEN
         PERFORM _snowflake.lock_around(parent, parent || _snowflake.linked_tables(parent));
     END IF;
 
-    FOR candidate IN
-        SELECT * FROM _snowflake.partition_bounds(parent) b
-        WHERE b.to_id <= _snowflake.min_id(before, layout) ORDER BY b.to_id
-    LOOP
-        IF include_old_keys
-            OR NOT _snowflake.holds_old_keys(candidate.partition, key, candidate.from_id)
+    FOR candidate IN SELECT * FROM _snowflake.partitions_before(parent, before, layout) LOOP
+        IF include_old_keys OR coalesce(
+            candidate.is_known, NOT _snowflake.may_hold_unrecorded_keys(candidate.partition, key, candidate.from_id))
         THEN
             expired := expired || candidate.partition;
         ELSE
             RAISE NOTICE USING
                 MESSAGE = format('keeping partition %s', candidate.partition),
-                DETAIL = 'It may hold keys from before a migration, which do not tell a row''s age.',
+                DETAIL = 'It may hold keys from before a migration, which do not tell a row''s age.'
+                    || CASE WHEN isfinite(candidate.older_than)
+                            THEN format(' It goes once "before" reaches %s.', candidate.older_than) ELSE '' END,
                 HINT = 'Pass include_old_keys => true to remove it as well.';
         END IF;
     END LOOP;

@@ -151,7 +151,7 @@ def test_a_widening_that_is_rolled_back_leaves_no_answer(owner):
 def test_cached_plans_go_when_a_record_changes_but_not_with_its_progress(server, owner):
     owner.execute(FAMILY + """
         CREATE FUNCTION folded() RETURNS text IMMUTABLE LANGUAGE plpgsql AS $$
-        BEGIN RETURN concat((_snowflake.old_keys('c', 't_id')).older_than, ' ', random()); END $$""")
+        BEGIN RETURN concat((_snowflake.old_keys('c', 't_id')).older_than, random()); END $$""")
     migrate(owner, "t", activate=False)
     with server.connect(owner.info.dbname) as other:
         last(other)  # loading the library drops plans too

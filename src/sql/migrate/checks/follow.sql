@@ -126,8 +126,9 @@ LANGUAGE sql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
                  FROM unnest(uses) u, unnest(u.sources) source WHERE u.kind = 'reference')
 $$;
 
--- Code can tie another column to one that has just followed, so it goes round until that brings none. `ignored` are
--- a method's own columns.
+-- Gives the keys the columns that the call did not name: those that date their rows, and their references. Code can
+-- tie another column to one that has just followed, so it goes round until that brings none. `ignored` are a method's
+-- own columns.
 CREATE FUNCTION _snowflake.follow_references(job _snowflake.job, ignored _snowflake.table_column[] DEFAULT '{}')
 RETURNS _snowflake.job LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET lock_timeout = 0 AS $$
 DECLARE
@@ -141,6 +142,7 @@ BEGIN
     IF cardinality(job.keys) = 0 THEN
         RETURN job;
     END IF;
+    job := _snowflake.with_creation_columns(job);
     PERFORM set_config('lock_timeout', CASE job.method WHEN 'one-call' THEN job.lock_timeout ELSE '2s' END, true);
     LOOP
         m := _snowflake.discover(
@@ -171,7 +173,8 @@ CREATE FUNCTION _snowflake.with_exclusions_offered(findings _snowflake.finding[]
 RETURNS _snowflake.finding[] LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     SELECT ARRAY(
         SELECT ROW(f.severity, f.code, f.object, f.detail || CASE WHEN f.severity = 'blocker' AND f.object IN (
-                       SELECT _snowflake.column_name(c.rel, c.col) FROM unnest(job.keys) k, unnest(k.unasked) c)
+                       SELECT _snowflake.column_name(c.rel, c.col) FROM unnest(job.keys) k, unnest(k.unasked) c
+                       WHERE (c.rel, c.col) IS DISTINCT FROM (k.tbl, k.time_from))
                    THEN format('. It has no foreign key; if it is no reference, pass exclude => ARRAY[%L]', f.object)
                    ELSE '' END, f.sql, f.key_numbers)::_snowflake.finding
         FROM unnest(findings) f)

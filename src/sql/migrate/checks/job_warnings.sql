@@ -2,9 +2,8 @@
 
 CREATE FUNCTION _snowflake.epoch_caution(col name, first_id text) RETURNS text
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
-    SELECT format('Old keys from a sequence decode to the layout''s epoch, so "since last week" omits their rows '
-                  'and "delete what is older than 90 days" deletes them all. Guard such conditions with %I >= %s.',
-                  col, first_id)
+    SELECT format('Generated IDs have %I >= %s. Old keys hold no time: snowflake_timestamp() is NULL for them, and '
+                  'their rows count as "older than 90 days" only 90 days from now.', col, first_id)
 $$;
 
 CREATE FUNCTION _snowflake.key_warnings(job _snowflake.job) RETURNS SETOF _snowflake.finding
@@ -15,18 +14,41 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
                       || ', which SELECT * and COPY will include.'), NULL, array_agg(k.number)
     FROM unnest(job.keys) k JOIN pg_attribute a ON (a.attrelid, a.attname) = (k.tbl, k.col), LATERAL (VALUES
         (1, 'old_keys_undated', CASE WHEN k.change = 'widen' AND k.kind = 'integer' AND NOT k.was_renumbered
-            THEN _snowflake.epoch_caution(k.col, '<first generated ID>')
-                 || ' Activation reports that ID, and snowflake_migrations keeps it as first_id.' END),
+            THEN 'its old keys hold no time: snowflake_timestamp() will be NULL for them, and their rows count only as '
+                 'older than the activation. To date them, renumber it with time_from' END),
         (2, 'restart_clients', CASE
             WHEN k.change = 'renumber' OR _snowflake.type_class(_snowflake.base_of(a.atttypid)) <> 'integer'
             THEN 'clients must be restarted: one that is running keeps the old type and keys, and may lose its writes '
                  'without an error. Stop them before the keys change, and start them afterwards.' END),
         (3, 'no_time_source', CASE WHEN k.change = 'renumber' AND k.time_from IS NULL
-            THEN 'without time_from, an old key that holds a time, such as a version 7 or 1 UUID or a ULID, '
-                 'gives its own, and any other gets the time of the migration' END),
+            THEN 'without time_from or a single creation column, an old key that holds a time, such as a version 7 or '
+                 '1 UUID or a ULID, gives its own, and any other gets the time of the migration' END),
         (4, 'identity_dropped', CASE WHEN a.attidentity = 'a' AND job.activate
             THEN 'GENERATED ALWAYS becomes a default, so an INSERT can give its own value' END)) w(place, code, detail)
     WHERE w.detail IS NOT NULL AND NOT k.generates AND k.change <> 'restore' GROUP BY w.place, w.code ORDER BY w.place
+$$;
+
+-- The rows that a creation column cannot date, and the tables that have several such columns.
+CREATE FUNCTION _snowflake.creation_column_warnings(job _snowflake.job) RETURNS SETOF _snowflake.finding
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT found.*
+    FROM (SELECT k FROM unnest(job.keys) k
+          WHERE CASE WHEN _snowflake.is_time_unasked(k) AND NOT k.has_map THEN _snowflake.is_readable(k.tbl) END
+          OFFSET 0) dated,
+         _snowflake.row_finding(
+             'warning', 'bad_time', _snowflake.column_name((k).tbl, (k).time_from), ARRAY[(k).number],
+             format('SELECT k.%I FROM %s k WHERE (%s BETWEEN %s AND clock_timestamp()) IS NOT TRUE', (k).col, (k).tbl,
+                    _snowflake.column_time_sql(k, 'k.' || quote_ident((k).time_from)),
+                    _snowflake.time_literal((_snowflake.layout_info((k).layout)).epoch)),
+             'it is NULL, before the layout''s epoch or in the future in',
+             '; early rows get the epoch, and the others the time in their old key or that of the migration') found
+    UNION ALL
+    SELECT 'warning', 'no_time_source', _snowflake.column_name(k.tbl, k.col),
+           format('its table has several creation columns, %s, so none is used; name one in time_from',
+                  (SELECT string_agg(quote_ident(col), ' and ') FROM unnest(candidates) col)), NULL, ARRAY[k.number]
+    FROM (SELECT * FROM unnest(job.keys) k WHERE k.change = 'renumber' AND k.time_from IS NULL) k,
+         _snowflake.creation_columns(k.tbl) candidates
+    WHERE cardinality(candidates) > 1
 $$;
 
 -- Renumbered IDs come from no shared counter, so two tables with the same worker can get the same ones.

@@ -71,6 +71,7 @@ RETURNS SETOF _snowflake.finding LANGUAGE plpgsql SET search_path = pg_catalog, 
 BEGIN
     RETURN QUERY SELECT * FROM _snowflake.sequence_warnings(m.job);
     RETURN QUERY SELECT * FROM _snowflake.key_warnings(m.job);
+    RETURN QUERY SELECT * FROM _snowflake.creation_column_warnings(m.job);
     RETURN QUERY SELECT * FROM _snowflake.worker_warnings(m.job);
     RETURN QUERY SELECT * FROM _snowflake.loss_warnings(m);
 END
@@ -160,6 +161,7 @@ BEGIN
     ELSIF cardinality((m.job).keys) = 0 THEN
         RAISE NOTICE 'there is no key to migrate; nothing to do' USING HINT = 'snowflake_survey() lists the keys.';
     END IF;
+    PERFORM _snowflake.announce_creation_columns((assessed.m).job);
     PERFORM _snowflake.print_warnings(ARRAY(SELECT f FROM unnest(assessed.findings) f
                                             WHERE f.code NOT IN ('nothing_to_do', 'client_statements')));
     RETURN assessed.m;

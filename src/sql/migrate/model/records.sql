@@ -31,10 +31,17 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
                               'accept', job.accept, 'search_path', job.search_path)
 $$;
 
+-- Whether the key's time_from is its table's creation column, which the call did not name.
+CREATE FUNCTION _snowflake.is_time_unasked(k _snowflake.key) RETURNS boolean
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT (ROW(k.tbl, k.time_from)::_snowflake.table_column = ANY (k.unasked)) IS TRUE
+$$;
+
 CREATE FUNCTION _snowflake.key_options(k _snowflake.key) RETURNS jsonb
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    RETURN to_jsonb(k) - '{number,tbl,col,also,map,has_map,new_id_type,is_named,unasked}'::text[];
+    RETURN to_jsonb(k) - '{number,tbl,col,also,map,has_map,new_id_type,is_named,unasked}'::text[]
+        || jsonb_build_object('is_time_unasked', _snowflake.is_time_unasked(k));
 END
 $$;
 
@@ -174,6 +181,9 @@ BEGIN
         k.col := next.col;
         k.also := _snowflake.recorded_references(next.record);
         k.unasked := _snowflake.recorded_finds(next.record);
+        IF next.options->'is_time_unasked' = 'true' THEN
+            k.unasked := k.unasked || ROW(k.tbl, k.time_from)::_snowflake.table_column;
+        END IF;
         k.map := _snowflake.default_map_name(next.rel, next.col);
         k.has_map := false;
         k.new_id_type := 'int8'::regtype;

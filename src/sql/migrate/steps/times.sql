@@ -65,18 +65,39 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
                 ELSE format('(%s::timestamp AT TIME ZONE %L)', value, k.time_zone) END
 $$;
 
--- The time of the row aliased k, before any clamping.
+-- A row's time by a creation column that the call did not name, so that no value of it may stop the call. One that is
+-- NULL or in the future gives way to the key's own time. So does a date or a local time that agrees with that, since
+-- it is less exact: zones lie up to 26 hours apart, and a date is its day's first moment. The arguments are SQL.
+CREATE FUNCTION _snowflake.unasked_time_sql(k _snowflake.key, value text, own text, clock text) RETURNS text
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT format('CASE %1$s WHEN %2$s <= %3$s THEN %2$s ELSE %4$s END',
+                  CASE WHEN own IS NOT NULL AND _snowflake.base_type(k.tbl, k.time_from) <> 'timestamptz'::regtype
+                       THEN format('WHEN %1$s BETWEEN %2$s - %3$L::interval AND %2$s + %4$L::interval THEN %2$s',
+                                   created, own, '50 hours', '26 hours') END,
+                  created, clock, coalesce(own, 'NULL'))
+    FROM _snowflake.column_time_sql(k, value) created
+$$;
+
+-- The time of the row aliased k. Only by an unasked column is it sure to lie between the epoch and the present.
 CREATE FUNCTION _snowflake.time_sql(k _snowflake.key, migration_time timestamptz) RETURNS text
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    value text := 'k.' || quote_ident(k.time_from);
+    latest text := _snowflake.time_literal(migration_time);
+    clock CONSTANT text := '(SELECT clock_timestamp())';  -- read once, after the snapshot is taken
+    own text;
 BEGIN
-    IF k.time_from IS NOT NULL THEN
-        RETURN _snowflake.column_time_sql(k, format('k.%I', k.time_from));
+    IF k.time_from IS NOT NULL AND NOT _snowflake.is_time_unasked(k) THEN
+        RETURN _snowflake.column_time_sql(k, value);
     END IF;
-    RETURN (SELECT format('coalesce(%s)', concat_ws(', ', _snowflake.own_time_sql(
-                       k, format('k.%I', k.col), latest, format('EXISTS (%s)', q.hashes),
-                       format('EXISTS (%s)', q.random_text)), latest))
-            FROM _snowflake.random_keys_queries(k, k.tbl::text, migration_time) q,
-                 _snowflake.time_literal(migration_time) latest);
+    SELECT _snowflake.own_time_sql(k, format('k.%I', k.col), latest, format('EXISTS (%s)', q.hashes),
+                                   format('EXISTS (%s)', q.random_text))
+    INTO own FROM _snowflake.random_keys_queries(k, k.tbl::text, migration_time) q;
+    IF k.time_from IS NULL THEN
+        RETURN format('coalesce(%s)', concat_ws(', ', own, latest));
+    END IF;
+    RETURN format('greatest(least(coalesce(%s, %s), %s), %s)', _snowflake.unasked_time_sql(k, value, own, clock),
+                  latest, clock, _snowflake.time_literal((_snowflake.layout_info(k.layout)).epoch));
 END
 $$;
 
@@ -84,16 +105,20 @@ $$;
 -- time. It reads no other row: a thousand of those that are there now tell whether the keys are random.
 CREATE FUNCTION _snowflake.late_time_sql(k _snowflake.key, key text, time_value text) RETURNS text
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    own text;
 BEGIN
-    IF k.time_from IS NOT NULL THEN
+    IF k.time_from IS NOT NULL AND NOT _snowflake.is_time_unasked(k) THEN
         RETURN _snowflake.column_time_sql(k, time_value);
-    ELSIF k.kind NOT IN ('uuid', 'text') OR NOT _snowflake.is_readable(k.tbl) THEN
-        RETURN 'NULL::timestamptz';
     END IF;
-    RETURN (SELECT _snowflake.own_time_sql(k, key, 'clock_timestamp()', _snowflake.has_rows(q.hashes)::text,
-                                           (k.kind = 'text' AND _snowflake.has_rows(q.random_text))::text)
-            FROM _snowflake.random_keys_queries(k, format('(SELECT %I FROM %s LIMIT 1000)', k.col, k.tbl),
-                                                clock_timestamp()) q);
+    IF k.kind IN ('uuid', 'text') AND _snowflake.is_readable(k.tbl) THEN
+        SELECT _snowflake.own_time_sql(k, key, 'clock_timestamp()', _snowflake.has_rows(q.hashes)::text,
+                                       (k.kind = 'text' AND _snowflake.has_rows(q.random_text))::text)
+        INTO own FROM _snowflake.random_keys_queries(k, format('(SELECT %I FROM %s LIMIT 1000)', k.col, k.tbl),
+                                                     clock_timestamp()) q;
+    END IF;
+    RETURN CASE WHEN k.time_from IS NULL THEN coalesce(own, 'NULL::timestamptz')
+                ELSE _snowflake.unasked_time_sql(k, time_value, own, 'clock_timestamp()') END;
 END
 $$;
 

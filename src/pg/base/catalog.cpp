@@ -60,6 +60,16 @@ Catalog read_catalog() {
     found.is_exact = find_function(internal, "is_exact", {layout, TEXTOID, ANYOID});
     found.recheck = find_function(internal, "recheck", {BOOLOID});
     found.member_filter = find_function(internal, "member_filter", {BOOLOID, INTERNALOID});
+    found.layout_parts = find_function(schema, "snowflake_parts", {INT8OID, layout});
+    found.layout_json = find_function(schema, "snowflake_json", {INT8OID, layout});
+    found.key_time = find_function(internal, "key_time", {INT8OID, layout, INT8OID});
+    found.key_json = find_function(internal, "key_json", {INT8OID, layout, INT8OID});
+    found.key_or_null = find_function(internal, "key_or_null", {INT8OID, INT8OID});
+    found.key_bound = find_function(internal, "key_bound", {INT8OID});
+    found.bound_time = find_function(internal, "bound_time", {INT8OID});
+    found.is_settled = find_function(internal, "is_settled", {TIMESTAMPTZOID, TIMESTAMPTZOID});
+    found.is_filter_settled =
+        find_function(internal, "is_filter_settled", {TIMESTAMPTZOID, TEXTOID, ANYOID});
     found.time_family = lookup_type_cache(TIMESTAMPTZOID, TYPECACHE_BTREE_OPFAMILY)->btree_opf;
     return found;
 }
@@ -92,7 +102,8 @@ bool is_bound_function(Oid function) {
     for (int i = 0; i < 2; ++i) {
         if (function == known.min_id[i] || function == known.max_id[i]) return true;
     }
-    return function == known.first_id || function == known.last_id;
+    return function == known.first_id || function == known.last_id ||
+           function == known.is_settled || function == known.is_filter_settled;
 }
 
 }  // namespace snowflake

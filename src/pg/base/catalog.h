@@ -30,6 +30,15 @@ struct Catalog {
     Oid is_exact;
     Oid recheck;
     Oid member_filter;
+    Oid layout_parts;  // with a layout, as is the next
+    Oid layout_json;
+    Oid key_time;
+    Oid key_json;
+    Oid key_or_null;
+    Oid key_bound;
+    Oid bound_time;
+    Oid is_settled;
+    Oid is_filter_settled;
     Oid time_family;  // the B-tree operator family of the time types
 };
 

@@ -158,6 +158,17 @@ inline List* merged_rows([[maybe_unused]] const Query* query) {
     return rows;
 }
 
+// A MERGE's actions and, from 17 on, its copy of the join's condition.
+inline List* merge_clauses([[maybe_unused]] const Query* query) {
+#if PG_VERSION_NUM >= 170000
+    return list_make2(query->mergeActionList, query->mergeJoinCondition);
+#elif PG_VERSION_NUM >= 150000
+    return query->mergeActionList;
+#else
+    return NIL;
+#endif
+}
+
 // The first expression of an equivalence class that is made of one relation's columns and that
 // `suits`, or null. Before 18 the members for every partition follow those of their parents.
 template <typename Suits>

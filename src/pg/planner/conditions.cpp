@@ -17,26 +17,6 @@ bool needs_filters(PlannerInfo* root, const RelOptInfo* rel) {
     return false;
 }
 
-// By now the planner has turned each condition into a list of conjuncts.
-void rewrite_condition(PlannerInfo* root, RelOptInfo* rel, Node*& condition) {
-    if (auto* conjuncts = NODE_AS(List, condition)) {
-        condition = as_node(rewrite_conjuncts(root, rel, conjuncts));
-    }
-}
-
-void rewrite_subtree(PlannerInfo* root, RelOptInfo* rel, Node* node) {
-    check_stack_depth();
-    if (auto* from = NODE_AS(FromExpr, node)) {
-        for (Node* item : Each<Node>{from->fromlist}) rewrite_subtree(root, rel, item);
-        rewrite_condition(root, rel, from->quals);
-    } else if (auto* join = NODE_AS(JoinExpr, node)) {
-        rewrite_subtree(root, rel, join->larg);
-        rewrite_subtree(root, rel, join->rarg);
-        // A full join reads both sides whole, whatever its condition.
-        if (join->jointype != JOIN_FULL) rewrite_condition(root, rel, join->quals);
-    }
-}
-
 }  // namespace
 
 bool is_foreign(PlannerInfo* root, const RelOptInfo* rel) {
@@ -50,7 +30,8 @@ List* rewrite_conjuncts(PlannerInfo* root, RelOptInfo* rel, List* conjuncts) {
 }
 
 void rewrite_join_tree(PlannerInfo* root, RelOptInfo* rel) {
-    rewrite_subtree(root, rel, as_node(root->parse->jointree));
+    replace_conditions(as_node(root->parse->jointree),
+                       [&](List* conjuncts, bool can_use_index) { return can_use_index ? rewrite_conjuncts(root, rel, conjuncts) : conjuncts; });
     RangeTblEntry* entry = planner_rt_fetch(rel->relid, root);
     List* policies = NIL;
     for (List* policy : Each<List>{entry->securityQuals}) {

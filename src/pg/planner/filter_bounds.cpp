@@ -1,43 +1,16 @@
 #include "pg/planner/bounds.h"
 
 #include "pg/base/catalog.h"
+#include "pg/planner/expressions.h"
 #include "pg/planner/filter_bounds.h"
 #include "pg/planner/points.h"
 
 namespace snowflake {
 namespace {
 
-enum Side : uint8_t { kLower, kUpper };
-
-Expr* id_constant(int64_t id) {
-    return as_expr(makeConst(INT8OID, -1, InvalidOid, sizeof(int64), Int64GetDatum(id), false,
-                             FLOAT8PASSBYVAL));
-}
-
-// Both sides are inclusive. Pruning does not know that no bigint lies between n - 1 and n, so
-// "id > n - 1" would keep the partition that ends at n.
-Expr* compare_id(Expr* id, Side side, Expr* bound) {
-    if (bound == nullptr || (IsA(bound, Const) && castNode(Const, bound)->constisnull))
-        return as_expr(makeBoolConst(false, false));
-    const Oid comparison = get_opfamily_member(
-        INTEGER_BTREE_FAM_OID, INT8OID, INT8OID,
-        side == kLower ? BTGreaterEqualStrategyNumber : BTLessEqualStrategyNumber);
-    Expr* clause = make_opclause(comparison, BOOLOID, false, as_expr(copyObjectImpl(id)), bound,
-                                 InvalidOid, InvalidOid);
-    castNode(OpExpr, clause)->opfuncid = side == kLower ? F_INT8GE : F_INT8LE;
-    return clause;
-}
-
-Expr* call_of(Oid function, Oid type, List* arguments) {
-    return as_expr(makeFuncExpr(function, type, static_cast<List*>(copyObjectImpl(arguments)),
-                                InvalidOid, InvalidOid, COERCE_EXPLICIT_CALL));
-}
-
 // A call of _snowflake.first_id, last_id or is_exact, or its value.
 Expr* range_call(const Filter& filter, Oid function, Oid type) {
-    Const* comparison =
-        makeConst(TEXTOID, -1, DEFAULT_COLLATION_OID, -1,
-                  CStringGetTextDatum(kComparisonNames[filter.strategy]), false, false);
+    Expr* comparison = text_constant(kComparisonNames[filter.strategy]);
     List* arguments = list_make3(filter.layout, comparison, filter.value);
     Expr* call = call_of(function, type, list_concat(arguments, filter.time.wrappers));
     return filter.constant ? evaluate_expr(call, type, -1, InvalidOid) : call;
@@ -72,6 +45,13 @@ Expr* bound_of(const Filter& filter, Side side) {
     return id ? id_constant(*id) : nullptr;
 }
 
+// Negative old keys have the epoch's time, so a bound at the epoch must let them through.
+Expr* for_old_keys(Expr* lower) {
+    if (lower == nullptr || IsA(lower, Const))
+        return constant_id(lower) == 0 ? id_constant(kNoFloor) : lower;
+    return call_of(catalog().key_bound, INT8OID, list_make1(lower));
+}
+
 bool is_always_exact(const Filter& filter) {
     const Const* layout = known_value(filter.layout);
     return filter.is_plain() || (filter.time.always_exact && layout != nullptr &&
@@ -85,8 +65,9 @@ Bounds bounds_of(const Filter& filter) {
     Bounds bounds{NIL, NIL, filter.loose};
     for (const Side side : {kLower, kUpper}) {
         if (!(side == kLower ? ends.lower : ends.upper)) continue;
-        bounds.conjuncts =
-            lappend(bounds.conjuncts, compare_id(filter.id, side, bound_of(filter, side)));
+        Expr* bound = bound_of(filter, side);
+        if (side == kLower && ends.has_old_keys) bound = for_old_keys(bound);
+        bounds.conjuncts = lappend(bounds.conjuncts, compare_id(filter.id, side, bound));
     }
     if (filter.loose || is_always_exact(filter)) return bounds;
     Expr* check = range_call(filter, catalog().is_exact, BOOLOID);
@@ -103,19 +84,18 @@ Ends ends_of(const Filter& filter) {
     const bool below =
         filter.strategy <= BTEqualStrategyNumber || filter.strategy == kWithinStrategy;
     return {filter.id, filter.layout, filter.time.falls ? below : above,
-            filter.time.falls ? above : below};
+            filter.time.falls ? above : below, filter.time.call->funcid == catalog().key_time};
 }
 
 Expr* guard_clause(const Ends& ends) {
-    if (!ends.lower) return compare_id(ends.id, kLower, id_constant(0));
+    if (!ends.lower)
+        return ends.has_old_keys ? nullptr : compare_id(ends.id, kLower, id_constant(0));
     if (ends.upper) return nullptr;
     if (const Const* layout = known_value(ends.layout)) {
         const int64_t last = datum_layout(layout->constvalue).last_id();
         return last != INT64_MAX ? compare_id(ends.id, kUpper, id_constant(last)) : nullptr;
     }
-    Const* infinity = makeConst(TIMESTAMPTZOID, -1, InvalidOid, sizeof(TimestampTz),
-                                TimestampTzGetDatum(DT_NOEND), false, FLOAT8PASSBYVAL);
-    List* arguments = list_make3(infinity, makeBoolConst(true, false), ends.layout);
+    List* arguments = list_make3(time_constant(DT_NOEND), makeBoolConst(true, false), ends.layout);
     return compare_id(ends.id, kUpper, call_of(catalog().upper_bound[0], INT8OID, arguments));
 }
 

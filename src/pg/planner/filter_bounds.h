@@ -22,6 +22,7 @@ struct Ends {
     Expr* layout;
     bool lower;
     bool upper;
+    bool has_old_keys;  // so that negative values are valid
 };
 
 // Each is "id >= x", "id <= x", or the constant false.

@@ -3,25 +3,12 @@
 #include "pg/planner/filters.h"
 
 #include "pg/base/catalog.h"
+#include "pg/planner/comparison.h"
+#include "pg/planner/expressions.h"
 #include "pg/planner/points.h"
 
 namespace snowflake {
 namespace {
-
-// A clause's two sides, and how they are compared.
-struct Comparison {
-    Expr* left;
-    Expr* right;
-    Oid operation;
-    bool first_of_row = false;
-    bool any = false;
-};
-
-Expr* layout_of_call(const FuncExpr* call) {
-    if (list_length(call->args) > 1) return as_expr(lsecond(call->args));
-    return as_expr(makeConst(catalog().layout_type, -1, InvalidOid, sizeof(Layout),
-                             PointerGetDatum(&kDefaultLayout), false, false));
-}
 
 // Whether the relation is a partitioned or inherited table, or a part of one. These always get
 // bounds, to prune by.
@@ -78,24 +65,6 @@ bool may_call_functions(const Filter& filter) {
            (!filter.loose || may_call({known.recheck}));
 }
 
-// The comparison's strategy, with the time on its left.
-int strategy_of(const Comparison& comparison, Oid type, bool time_is_left) {
-    const TypeCacheEntry* sorting = lookup_type_cache(type, TYPECACHE_BTREE_OPFAMILY);
-    int strategy = get_op_opfamily_strategy(comparison.operation, sorting->btree_opf);
-    if (strategy == InvalidStrategy) {
-        const Oid function = get_opcode(comparison.operation);
-        const bool within = time_is_left ? function == F_ELEM_CONTAINED_BY_RANGE ||
-                                               function == F_ELEM_CONTAINED_BY_MULTIRANGE
-                                         : function == F_RANGE_CONTAINS_ELEM ||
-                                               function == F_MULTIRANGE_CONTAINS_ELEM;
-        return within ? kWithinStrategy : InvalidStrategy;
-    }
-    // (a, b) < (x, y) says of its first pair only that a <= x.
-    if (comparison.first_of_row && strategy == BTLessStrategyNumber) ++strategy;
-    if (comparison.first_of_row && strategy == BTGreaterStrategyNumber) --strategy;
-    return time_is_left ? strategy : BTMaxStrategyNumber + 1 - strategy;
-}
-
 int time_type_of(Oid type) {
     const Oid* found = std::find(kTimeTypes, kTimeTypes + kTimeTypeCount, type);
     return found != kTimeTypes + kTimeTypeCount ? static_cast<int>(found - kTimeTypes) : -1;
@@ -128,8 +97,8 @@ std::optional<int64_t> tie_of(const Filter& filter, const RowCompareExpr* rows, 
 }
 
 Filter* match(const Scope& scope, Expr* clause, const Comparison& comparison, bool time_is_left) {
-    Expr* side = time_is_left ? comparison.left : comparison.right;
-    Expr* value = time_is_left ? comparison.right : comparison.left;
+    Expr* side = comparison.side(time_is_left);
+    Expr* value = comparison.side(!time_is_left);
     const WrappedTime* time = as_wrapped_time(side, scope.rel);
     if (time == nullptr) return nullptr;
     const Oid type = exprType(as_node(side));
@@ -140,7 +109,7 @@ Filter* match(const Scope& scope, Expr* clause, const Comparison& comparison, bo
                   layout_of_call(time->call),
                   value,
                   strategy,
-                  comparison.first_of_row || comparison.any ||
+                  comparison.first_of_row || comparison.any || may_hide_time(time->call) ||
                       (strategy == kWithinStrategy && type_is_multirange(value_type)),
                   *time,
                   time->wrappers == NIL ? time_type_of(value_type) : -1};
@@ -149,32 +118,19 @@ Filter* match(const Scope& scope, Expr* clause, const Comparison& comparison, bo
         return nullptr;
     }
     filter.constant = has_constant_bounds(filter, clause);
-    if (const auto* rows = NODE_AS(RowCompareExpr, clause)) {
+    const auto* rows = NODE_AS(RowCompareExpr, clause);
+    if (rows != nullptr && !may_hide_time(time->call)) {
         filter.tie = tie_of(filter, rows, time_is_left);
         filter.loose = !filter.tie;
     }
     return shallow_copy(&filter);
 }
 
-std::optional<Comparison> as_comparison(Expr* clause) {
-    const auto* single = NODE_AS(OpExpr, clause);
-    if (single != nullptr && list_length(single->args) == 2) {
-        return {{as_expr(linitial(single->args)), as_expr(lsecond(single->args)), single->opno}};
-    }
-    if (const auto* rows = NODE_AS(RowCompareExpr, clause)) {
-        return {{as_expr(linitial(rows->largs)), as_expr(linitial(rows->rargs)),
-                 linitial_oid(rows->opnos), true}};
-    }
-    const auto* any = NODE_AS(ScalarArrayOpExpr, clause);
-    if (any == nullptr || !any->useOr) return std::nullopt;
-    return {{as_expr(linitial(any->args)), as_expr(lsecond(any->args)), any->opno, false, true}};
-}
-
 }  // namespace
 
 const Filter* as_filter(const Scope& scope, Expr* clause) {
     const std::optional<Comparison> comparison = as_comparison(clause);
-    if (!comparison) return nullptr;
+    if (!comparison || comparison->all) return nullptr;
     const Filter* filter = match(scope, clause, *comparison, true);
     return filter != nullptr ? filter : match(scope, clause, *comparison, false);
 }

@@ -70,7 +70,7 @@ Comparison read_comparison(FunctionCallInfo fcinfo) {
     return comparison;
 }
 
-enum Question : uint8_t { kFirstId, kLastId, kIsExact };
+enum Question : uint8_t { kFirstId, kLastId, kIsExact, kIsSettled };
 
 // The cut in time at which the filter starts to hold, or stops.
 Cut time_cut(const Comparison& comparison, Span span, bool start) {
@@ -80,11 +80,27 @@ Cut time_cut(const Comparison& comparison, Span span, bool start) {
     return cut;
 }
 
+// Whether the filter has one outcome for all times before `time`.
+bool is_settled(const Comparison& comparison, Span span, TimestampTz time) {
+    if (span.from >= span.until) return true;
+    const auto is_after = [&](bool start) { return time_cut(comparison, span, start).low >= time; };
+    const auto is_before_all = [&](bool start) {
+        const int64_t point = start != comparison.falls ? span.from : span.until;
+        return comparison.falls ? point > kFar / 2 : point < -kFar / 2;
+    };
+    if (is_after(true) || is_before_all(false)) return true;
+    // The span of a list or a multirange has gaps.
+    return is_before_all(true) && is_after(false) && comparison.strategy != BTEqualStrategyNumber &&
+           !type_is_multirange(comparison.value_type);
+}
+
 NullableDatum work_out(FunctionCallInfo fcinfo, Question question) {
-    const Layout& layout = layout_arg(fcinfo, 0);
     const Comparison comparison = read_comparison(fcinfo);
     const Span span = passing_points(comparison.result_type, comparison.strategy,
                                      PG_GETARG_DATUM(2), comparison.value_type);
+    if (question == kIsSettled)
+        return {BoolGetDatum(is_settled(comparison, span, PG_GETARG_TIMESTAMPTZ(0)))};
+    const Layout& layout = layout_arg(fcinfo, 0);
     const auto cut = [&](bool start) {
         return ends_in_time(layout) ? time_cut(comparison, span, start) : Cut{DT_NOBEGIN, DT_NOEND};
     };
@@ -156,6 +172,11 @@ SNOWFLAKE_FUNCTION(snowflake_last_id) {
 
 SNOWFLAKE_FUNCTION(snowflake_is_exact) {
     return answer(fcinfo, kIsExact);
+}
+
+// Its first argument is a time, in place of the layout.
+SNOWFLAKE_FUNCTION(snowflake_is_filter_settled) {
+    return answer(fcinfo, kIsSettled);
 }
 
 SNOWFLAKE_FUNCTION(snowflake_recheck) {

@@ -10,6 +10,7 @@
 // 3. When the members have been planned, the parent gets its own conditions back.
 #include "pg/base/catalog.h"
 #include "pg/planner/conditions.h"
+#include "pg/planner/old_keys/queries.h"
 #include "pg/planner/once.h"
 #include "pg/planner/planning.h"
 #include "pg/planner/wrappers.h"
@@ -27,7 +28,7 @@ struct Wrapping {
 };
 
 Wrapping* find_wrapping(const PlannerInfo* root, Index parent) {
-    List* wrappings = current_planning().wrappings;
+    List* wrappings = current_planning(root).wrappings;
     for (int i = list_length(wrappings) - 1; i >= 0; --i) {
         auto* wrapping = static_cast<Wrapping*>(list_nth(wrappings, i));
         if (wrapping->root == root && wrapping->parent == parent) return wrapping;
@@ -87,7 +88,7 @@ void prepare_member(PlannerInfo* root, RelOptInfo* member) {
     if (mentions_time_call(clauses) || mentions_time_call(link->translated_vars) ||
         (is_foreign(root, member) && mentions_bound_call(clauses))) {
         const Wrapping wrapping{root, parent->relid, parent->baserestrictinfo, member};
-        List*& wrappings = current_planning().wrappings;
+        List*& wrappings = current_planning(root).wrappings;
         wrappings = lappend(wrappings, shallow_copy(&wrapping));
         parent->baserestrictinfo = wrap(parent->baserestrictinfo, parent->relid);
     }
@@ -118,8 +119,12 @@ SNOWFLAKE_FUNCTION(snowflake_member_support) {
     if (request == nullptr) PG_RETURN_POINTER(nullptr);
     List* conjuncts = make_ands_implicit(as_expr(linitial(request->fcall->args)));
     const Index parent = DatumGetUInt32(lsecond_node(Const, request->fcall->args)->constvalue);
-    if (const Wrapping* wrapping = find_wrapping(request->root, parent))
-        conjuncts = rewrite_conjuncts(request->root, wrapping->member, conjuncts);
+    if (const Wrapping* wrapping = find_wrapping(request->root, parent)) {
+        if (planner_rt_fetch(parent, request->root)->rtekind == RTE_SUBQUERY)
+            conjuncts = allow_for_old_keys_in_member(request->root, conjuncts);
+        if (rewrites_time_filters())
+            conjuncts = rewrite_conjuncts(request->root, wrapping->member, conjuncts);
+    }
     // The planner expects a conjunction with a constant false in it to have been reduced.
     PG_RETURN_POINTER(canonicalize_qual(make_ands_explicit(conjuncts), false));
 }

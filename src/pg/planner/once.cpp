@@ -52,7 +52,7 @@ Node* with_parameters(Node* node, void* root) {
 
 Expr* evaluated_once(PlannerInfo* root, Expr* value) {
     if (is_min_max_trial(root)) root = root->parent_root;
-    List*& evaluated = current_planning().evaluated;
+    List*& evaluated = current_planning(root).evaluated;
     for (const auto* earlier : Each<Evaluated>{evaluated}) {
         if (earlier->root == root && equal(earlier->value, value))
             return as_expr(copyObjectImpl(earlier->parameter));

@@ -108,6 +108,12 @@ void add_scans(PlannerInfo* root, IndexOptInfo* index, int key, Expr* call) {
     auto* wanted = list_nth_node(PathKey, root->query_pathkeys, key);
     for (int position = 0; position < index->nkeycolumns; ++position) {
         if (!is_id_column(root, index, position, call)) continue;
+        // The index has old keys as the oldest, and must have no other NULL times.
+        if (may_hide_time(castNode(FuncExpr, call)) &&
+            (wanted->pk_nulls_first == is_descending(wanted) ||
+             !is_not_null(root, index->rel, index->indexkeys[position]))) {
+            continue;
+        }
         const bool backward = is_descending(wanted) != index->reverse_sort[position];
         IndexOptInfo* longer = with_time_key(root, index, position, call);
         // With no nulls, the time and the ID after it have them wherever the query wants.
@@ -148,7 +154,8 @@ bool sorts_by_partition_key(const PlannerInfo* root, const RelOptInfo* table) {
     };
     const auto* first = linitial_node(PathKey, root->sort_pathkeys);
     Expr* call = sorted_time(first, table);
-    if (call == nullptr || !is_key(decoded_value(call))) return false;
+    if (call == nullptr || may_hide_time(castNode(FuncExpr, call)) || !is_key(decoded_value(call)))
+        return false;
     if (list_length(root->sort_pathkeys) == 1) return true;
     const auto* second = lsecond_node(PathKey, root->sort_pathkeys);
     return second->pk_opfamily == INTEGER_BTREE_FAM_OID &&

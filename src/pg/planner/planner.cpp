@@ -9,6 +9,9 @@
 #include "pg/base/setting.h"
 #include "pg/planner/conditions.h"
 #include "pg/planner/layout_check/definitions.h"
+#include "pg/planner/old_keys/decoders.h"
+#include "pg/planner/old_keys/given_bounds.h"
+#include "pg/planner/old_keys/queries.h"
 #include "pg/planner/paths.h"
 #include "pg/planner/planning.h"
 #include "pg/planner/wrappers.h"
@@ -31,6 +34,7 @@ PlannedStmt* on_planning(Query* query, const char* sql, int options, ParamListIn
     const auto plan = next_planner_hook != nullptr ? next_planner_hook : standard_planner;
     Planning* const outer = innermost;
     PlannedStmt* volatile planned = nullptr;
+    if (outer == &planning_at_load) forget_folded_bounds();
     innermost = &planning;
     PG_TRY();
     planned = plan(query, sql, options, parameters);
@@ -50,10 +54,13 @@ bool is_first_table(const PlannerInfo* root, const RelOptInfo* rel) {
 
 void on_relation(PlannerInfo* root, Oid table, bool is_parent, RelOptInfo* rel) {
     if (next_relation_hook != nullptr) next_relation_hook(root, table, is_parent, rel);
-    if (!innermost->has_time_calls || !rewrite_time_filters) return;
-    if (rel->reloptkind == RELOPT_BASEREL) {
-        if (is_first_table(root, rel)) innermost->layouts.check_folded(root);  // while it can
-        rewrite_join_tree(root, rel);
+    const bool is_base = rel->reloptkind == RELOPT_BASEREL;
+    if (is_base && innermost->has_time_calls && is_first_table(root, rel))
+        innermost->layouts.check_folded(root);  // while it can
+    allow_for_old_keys_at_table(root, rel);
+    if (!innermost->has_time_calls) return;
+    if (is_base) {
+        if (rewrite_time_filters) rewrite_join_tree(root, rel);
     } else if (root->append_rel_array != nullptr && root->append_rel_array[rel->relid] != nullptr) {
         prepare_member(root, rel);
     }
@@ -72,6 +79,7 @@ void add_paths(PlannerInfo* root, RelOptInfo* rel, const RangeTblEntry* entry) {
 
 // Ours go first, so that other extensions see these paths as they see the planner's own.
 void on_paths(PlannerInfo* root, RelOptInfo* rel, Index index, RangeTblEntry* entry) {
+    allow_for_old_keys_at_paths(root, rel);
     if (innermost->has_time_calls) add_paths(root, rel, entry);
     if (next_pathlist_hook != nullptr) next_pathlist_hook(root, rel, index, entry);
 }
@@ -81,19 +89,11 @@ void on_upper_paths(PlannerInfo* root, UpperRelationKind stage, RelOptInfo* inpu
                     RelOptInfo* output, void* extra) {
     if (stage == UPPERREL_ORDERED && innermost->has_time_calls && rewrite_time_filters)
         add_partition_order(root, input, output);
-    if (stage == UPPERREL_FINAL) innermost->layouts.check_folded(root);
-    if (next_upper_hook != nullptr) next_upper_hook(root, stage, input, output, extra);
-}
-
-void note_time_call(const PlannerInfo* root) {
-    if (innermost == &planning_at_load && !innermost->has_time_calls) {
-        // Its lists will live in the planner's memory, and must go when that does.
-        auto* forget = static_cast<MemoryContextCallback*>(
-            MemoryContextAllocZero(root->planner_cxt, sizeof(MemoryContextCallback)));
-        forget->func = [](void*) { planning_at_load = {}; };
-        MemoryContextRegisterResetCallback(root->planner_cxt, forget);
+    if (stage == UPPERREL_FINAL) {
+        innermost->layouts.check_folded(root);
+        allow_for_old_keys_at_end(root);
     }
-    innermost->has_time_calls = true;
+    if (next_upper_hook != nullptr) next_upper_hook(root, stage, input, output, extra);
 }
 
 // Prepared statements and PL/pgSQL would otherwise keep plans made under the old value.
@@ -103,8 +103,21 @@ void on_setting(bool value, void*) {
 
 }  // namespace
 
-Planning& current_planning() {
+// The lists of the statement that loaded the library live in the planner's memory, and must go when
+// that does.
+Planning& current_planning(const PlannerInfo* root) {
+    if (innermost == &planning_at_load && !innermost->is_watched) {
+        auto* forget = static_cast<MemoryContextCallback*>(
+            MemoryContextAllocZero(root->planner_cxt, sizeof(MemoryContextCallback)));
+        forget->func = [](void*) { planning_at_load = {}; };
+        MemoryContextRegisterResetCallback(root->planner_cxt, forget);
+        innermost->is_watched = true;
+    }
     return *innermost;
+}
+
+bool rewrites_time_filters() {
+    return rewrite_time_filters;
 }
 
 SNOWFLAKE_FUNCTION(snowflake_decoder_support) {
@@ -117,8 +130,8 @@ SNOWFLAKE_FUNCTION(snowflake_decoder_support) {
         PG_RETURN_POINTER(nullptr);
     load_catalog();
     if (as_time_call(call) != nullptr || is_bound_function(call->funcid))
-        note_time_call(request->root);
-    PG_RETURN_POINTER(nullptr);
+        current_planning(request->root).has_time_calls = true;
+    PG_RETURN_POINTER(without_false_times(request->root, call));
 }
 
 void planner_init() {

@@ -8,11 +8,16 @@ namespace snowflake {
 struct Planning {
     QueryCheck layouts;
     bool has_time_calls = false;  // a decoder of times, or a bound; else nothing is rewritten
+    bool is_watched = false;  // see current_planning()
+    List* allowed_for = NIL;      // see old_keys/queries.cpp
     List* evaluated = NIL;        // see once.cpp
     List* wrappings = NIL;        // see members.cpp
 };
 
 // The innermost statement's: planning can run a function, which can plan another.
-Planning& current_planning();
+Planning& current_planning(const PlannerInfo* root);
+
+// snowflake.rewrite_time_filters
+bool rewrites_time_filters();
 
 }  // namespace snowflake

@@ -3,6 +3,7 @@
 #include "core/text/iso_time.h"
 
 #include "pg/planner/layout_check/bare_calls.h"
+#include "pg/planner/old_keys/given_bounds.h"
 #include "pg/types/layout_type.h"
 
 namespace snowflake {
@@ -16,6 +17,11 @@ int64_t placed(const Layout& layout, Field field, int32_t value) {
             errdetail("Layout \"%s\" has %d %s bits.", layout_name(layout), layout.bits[field],
                       kFieldNames[field]),
             errhint("Pass a number from 0 to %d.", static_cast<int>(layout.capacity(field) - 1)));
+}
+
+Datum bound(FunctionCallInfo fcinfo, int64_t id) {
+    note_bound(fcinfo, id);
+    return noted_result(fcinfo, id);
 }
 
 }  // namespace
@@ -40,13 +46,11 @@ SNOWFLAKE_FUNCTION(snowflake_compose) {
 }
 
 SNOWFLAKE_FUNCTION(snowflake_min_id) {
-    const Layout& layout = layout_arg(fcinfo, 1);
-    return noted_result(fcinfo, layout.min_id(ceil_unix_ms(PG_GETARG_TIMESTAMPTZ(0))));
+    return bound(fcinfo, layout_arg(fcinfo, 1).min_id(ceil_unix_ms(PG_GETARG_TIMESTAMPTZ(0))));
 }
 
 SNOWFLAKE_FUNCTION(snowflake_max_id) {
-    const Layout& layout = layout_arg(fcinfo, 1);
-    return noted_result(fcinfo, layout.max_id(floor_unix_ms(PG_GETARG_TIMESTAMPTZ(0))));
+    return bound(fcinfo, layout_arg(fcinfo, 1).max_id(floor_unix_ms(PG_GETARG_TIMESTAMPTZ(0))));
 }
 
 }  // namespace snowflake

@@ -3,6 +3,8 @@
 
 #include "pg/planner/trace.h"
 
+#include "pg/base/catalog_rows.h"
+
 namespace snowflake {
 namespace {
 
@@ -15,6 +17,7 @@ const Level* up(const Level* level, Index levels) {
 bool hands_on(Oid function) {
     constexpr Oid kFunctions[] = {F_MIN_INT8,
                                   F_MAX_INT8,
+F_MIN_TIMESTAMPTZ,F_MAX_TIMESTAMPTZ,F_INT8_INT4,
                                   F_ARRAY_AGG_ANYNONARRAY,
                                   F_UNNEST_ANYARRAY,
                                   F_LAG_ANYELEMENT,
@@ -91,22 +94,58 @@ Query* stored_query(Oid view_id) {
     return query;
 }
 
+// Whether an outer join in `node` can put NULLs in place of an entry's columns.
+bool is_outer_joined(Node* node, int index, bool is_nullable) {
+    check_stack_depth();
+    if (const auto* entry = NODE_AS(RangeTblRef, node)) return is_nullable && entry->rtindex == index;
+    if (const auto* join = NODE_AS(JoinExpr, node)) {
+        const JoinType type = join->jointype;
+        return is_outer_joined(join->larg, index, is_nullable || type == JOIN_RIGHT || type == JOIN_FULL) ||
+               is_outer_joined(join->rarg, index, is_nullable || (IS_OUTER_JOIN(type) && type != JOIN_RIGHT));
+    }
+    const auto* from = NODE_AS(FromExpr, node);
+    for (Node* item : Each<Node>{from != nullptr ? from->fromlist : NIL}) {
+        if (is_outer_joined(item, index, is_nullable)) return true;
+    }
+    return false;
+}
+
+// Whether the node is NULL only where its source is. Each group has a row, so min and max are.
+bool keeps_value(const Level* level, Node* node) {
+    if (const auto* var = NODE_AS(Var, node)) {
+        const Level* owner = up(level, var->varlevelsup);
+        return owner != nullptr && owner->query->groupingSets == NIL &&
+               !is_outer_joined(as_node(owner->query->jointree), static_cast<int>(var->varno), false);
+    }
+    if (const auto* aggregate = NODE_AS(Aggref, node))
+        return aggregate->aggfilter == nullptr && level->query->groupClause != NIL;
+    return IsA(node, List) || IsA(node, TargetEntry) || IsA(node, RelabelType) || IsA(node, FuncExpr);
+}
+
 struct Search {
     List* found = NIL;
     List* targets_seen = NIL;  // CTEs that each use the last one twice would take exponential time
     List* views_open = NIL;    // views can form a cycle
     bool is_shifted = false;
+    bool may_be_lost = false;
 
     void add(const Source& source) { found = lappend(found, shallow_copy(&source)); }
 
     void end_at(const Level* level, void* value) {
-        add({InvalidOid, 0, as_node(value), level, is_shifted});
+        add({InvalidOid, 0, as_node(value), level, is_shifted, may_be_lost});
     }
 
     void in_value(const Level* level, void* value) {
         if (value == nullptr) return;
         check_stack_depth();
         CHECK_FOR_INTERRUPTS();
+        const bool was_lost = may_be_lost;
+        may_be_lost = may_be_lost || !keeps_value(level, as_node(value));
+        in_node(level, value);
+        may_be_lost = was_lost;
+    }
+
+    void in_node(const Level* level, void* value) {
         if (auto* list = NODE_AS(List, value)) {
             for (Node* item : Each<Node>{list}) in_value(level, item);
         } else if (auto* var = NODE_AS(Var, value)) {
@@ -119,8 +158,12 @@ struct Search {
             if (link->subLinkType != EXPR_SUBLINK && link->subLinkType != ARRAY_SUBLINK)
                 return end_at(level, link);
             in_query(level, NODE_AS(Query, link->subselect), 1);
+        } else if (auto* plan = NODE_AS(SubPlan, value)) {
+            in_plan(level, plan, 1);
         } else if (auto* parameter = NODE_AS(Param, value)) {
             in_parameter(level, parameter);
+        } else if (auto* field = NODE_AS(FieldSelect, value)) {
+            in_row(level, field->arg, field->fieldnum);
         } else if (void* parts = alternatives(as_node(value))) {
             in_value(level, parts);
         } else {
@@ -141,12 +184,67 @@ struct Search {
     void in_parameter(const Level* level, Param* parameter) {
         if (parameter->paramkind == PARAM_SUBLINK)
             return in_query(level, level->tested, parameter->paramid);
+        if (parameter->paramkind == PARAM_EXEC) return in_planners_parameter(level, parameter);
         if (parameter->paramkind != PARAM_MULTIEXPR) return end_at(level, parameter);
         for (const auto* target : Each<TargetEntry>{level->query->targetList}) {
             const auto* link = NODE_AS(SubLink, target->expr);
             if (link == nullptr || link->subLinkId != parameter->paramid >> 16) continue;
             in_query(level, NODE_AS(Query, link->subselect), parameter->paramid & 0xFFFF);
         }
+    }
+
+    // What is left of a subquery, or of an outer query's column, once it has been planned.
+    void in_planners_parameter(const Level* level, Param* parameter) {
+        for (const Level* owner = level; owner != nullptr; owner = owner->outer) {
+            if (owner->root == nullptr) continue;
+            for (auto* plan : Each<SubPlan>{owner->root->init_plans}) {
+                for (int i = 0; i < list_length(plan->setParam); ++i) {
+                    if (list_nth_int(plan->setParam, i) == parameter->paramid)
+                        return in_plan(owner, plan, i + 1);
+                }
+            }
+            for (const auto* item : Each<PlannerParamItem>{owner->root->plan_params}) {
+                if (item->paramId == parameter->paramid) return in_value(owner, item->item);
+            }
+        }
+        end_at(level, parameter);
+    }
+
+    void in_plan(const Level* level, SubPlan* plan, int number) {
+        if (level->root == nullptr || plan->subLinkType == EXISTS_SUBLINK ||
+            plan->testexpr != nullptr) {
+            return end_at(level, plan);
+        }
+        const auto* root = list_nth_node(PlannerInfo, level->root->glob->subroots, plan->plan_id - 1);
+        in_query(level, root->parse, number, root);
+    }
+
+    // A value of a table's row type is taken for one of its rows.
+    void in_row(const Level* level, void* row, int number) {
+        const Oid table = get_typ_typrelid(exprType(as_node(row)));
+        if (!OidIsValid(table)) return end_at(level, nullptr);
+        in_relation(table, get_rel_relkind(table), number);
+    }
+
+    // Once the planner has flattened a UNION ALL, only its list of members is sure to be whole.
+    void in_members(const Level* level, int index, int number) {
+        for (const auto* link : Each<AppendRelInfo>{level->root->append_rel_list}) {
+            if (static_cast<int>(link->parent_relid) == index)
+                in_list(level, link->translated_vars, number);
+        }
+    }
+
+    void in_functions(const Level* level, List* functions, int number) {
+        for (const auto* function : Each<RangeTblFunction>{functions}) {
+            if (number > function->funccolcount) {
+                number -= function->funccolcount;
+            } else if (type_is_rowtype(exprType(function->funcexpr))) {
+                return in_row(level, function->funcexpr, number);
+            } else {
+                return in_value(level, function->funcexpr);
+            }
+        }
+        end_at(level, nullptr);
     }
 
     void in_list(const Level* level, List* values, int number) {
@@ -162,8 +260,12 @@ struct Search {
         const RangeTblEntry* entry = rt_fetch(index, level->query->rtable);
         switch (entry->rtekind) {
             case RTE_RELATION:
-                return in_relation(entry, static_cast<AttrNumber>(number));
+                return in_relation(entry->relid, entry->relkind, number);
+            case RTE_NAMEDTUPLESTORE:  // a trigger's transition table
+                if (!OidIsValid(entry->relid)) return end_at(level, nullptr);
+                return in_relation(entry->relid, RELKIND_RELATION, number);
             case RTE_SUBQUERY:
+                if (entry->inh && level->root != nullptr) return in_members(level, index, number);
                 return in_query(level, entry->subquery, number);
             case RTE_CTE:
                 return in_cte(up(level, entry->ctelevelsup), entry->ctename, number);
@@ -173,11 +275,7 @@ struct Search {
                 for (List* row : Each<List>{entry->values_lists}) in_list(level, row, number);
                 return;
             case RTE_FUNCTION:
-                for (const auto* function : Each<RangeTblFunction>{entry->functions}) {
-                    if (number == 1) in_value(level, function->funcexpr);
-                    number -= function->funccolcount;
-                }
-                return;
+                return in_functions(level, entry->functions, number);
             default:
                 return in_list(level, grouped_expressions(entry), number);
         }
@@ -191,14 +289,14 @@ struct Search {
         }
     }
 
-    void in_query(const Level* outer, Query* query, int number) {
+    void in_query(const Level* outer, Query* query, int number, const PlannerInfo* root = nullptr) {
         if (query == nullptr) return end_at(outer, nullptr);
         TargetEntry* target = get_tle_by_resno(
             query->commandType == CMD_SELECT ? query->targetList : query->returningList,
             static_cast<AttrNumber>(number));
         if (target == nullptr || list_member_ptr(targets_seen, target)) return;
         targets_seen = lappend(targets_seen, target);
-        const Level inner{query, outer};
+        const Level inner{query, outer, nullptr, root};
         const Level* level = shallow_copy(&inner);
         if (query->setOperations != nullptr) return in_set(level, query->setOperations, number);
         in_value(level, target);
@@ -213,12 +311,12 @@ struct Search {
         if (set->op == SETOP_UNION) in_set(level, set->rarg, number);
     }
 
-    void in_relation(const RangeTblEntry* entry, AttrNumber number) {
-        if (entry->relkind != RELKIND_VIEW && entry->relkind != RELKIND_MATVIEW) {
-            add({entry->relid, number, nullptr, nullptr, is_shifted});
-        } else if (!list_member_oid(views_open, entry->relid)) {
-            views_open = lappend_oid(views_open, entry->relid);
-            in_query(nullptr, stored_query(entry->relid), number);
+    void in_relation(Oid relation, char kind, int number) {
+        if (kind != RELKIND_VIEW && kind != RELKIND_MATVIEW) {
+            add({relation, static_cast<AttrNumber>(number), nullptr, nullptr, is_shifted, may_be_lost});
+        } else if (!list_member_oid(views_open, relation)) {
+            views_open = lappend_oid(views_open, relation);
+            in_query(nullptr, stored_query(relation), number);
             views_open = list_delete_last(views_open);
         }
     }
@@ -231,6 +329,11 @@ const Level* level_of(const PlannerInfo* root) {
     check_stack_depth();
     const Level level{root->parse, level_of(root->parent_root), nullptr, root};
     return shallow_copy(&level);
+}
+
+bool is_never_null(const Source& source) {
+    HeapTuple row = SearchSysCacheCopyAttNum(source.table, source.column);
+    return !source.may_be_lost && row != nullptr && fields<FormData_pg_attribute>(row).attnotnull;
 }
 
 List* sources_of(const Level* level, void* value) {

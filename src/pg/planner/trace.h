@@ -24,7 +24,10 @@ struct Source {
     Node* value;         // null for a column, and where the trail is lost
     const Level* level;  // of `value`
     bool is_shifted;     // something was added or taken away on the way
+    bool may_be_lost;    // a NULL or another value can take its place, as in an outer join
 };
+
+bool is_never_null(const Source& source);
 
 // A list of Source. `value` is an expression or a list of them.
 List* sources_of(const Level* level, void* value);

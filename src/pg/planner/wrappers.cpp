@@ -1,6 +1,7 @@
 #include "pg/planner/inverse.h"
 
 #include "pg/base/catalog.h"
+#include "pg/planner/expressions.h"
 #include "pg/planner/wrappers.h"
 
 namespace snowflake {
@@ -88,23 +89,23 @@ bool is_always_exact(const Wrapper& wrapper, List* arguments) {
 }
 
 bool decodes_column_of(const FuncExpr* call, const RelOptInfo* rel) {
+    if (call == nullptr) return false;
     const auto* var = NODE_AS(Var, without_relabeling(linitial(call->args)));
     return var != nullptr && var->varlevelsup == 0 && static_cast<Index>(var->varno) == rel->relid;
 }
 
 void wrap(WrappedTime& time, const Wrapper& wrapper, List* arguments) {
-    Const* name = makeConst(TEXTOID, -1, DEFAULT_COLLATION_OID, -1,
-                            CStringGetTextDatum(wrapper.name), false, false);
-    time.wrappers = list_concat(lappend(time.wrappers, name),
+    time.wrappers = list_concat(lappend(time.wrappers, text_constant(wrapper.name)),
                                 list_delete_nth_cell(list_copy(arguments), wrapper.position));
     time.falls = time.falls != (wrapper.effect == Effect::kUntil);
     time.always_exact = time.always_exact && is_always_exact(wrapper, arguments);
 }
 
-WrappedTime* unwrap(void* expression, const RelOptInfo* rel, int depth_left) {
-    if (const FuncExpr* call = as_time_call(expression)) {
-        const WrappedTime bare{call, NIL, false, true};
-        return decodes_column_of(call, rel) ? shallow_copy(&bare) : nullptr;
+template <typename IsWanted>
+WrappedTime* unwrap(void* expression, IsWanted is_wanted, int depth_left) {
+    if (is_wanted(as_expr(expression))) {
+        const WrappedTime bare{as_time_call(expression), NIL, false, true, as_expr(expression)};
+        return shallow_copy(&bare);
     }
     const auto* call = NODE_AS(FuncExpr, expression);
     const auto* operation = NODE_AS(OpExpr, expression);
@@ -113,7 +114,7 @@ WrappedTime* unwrap(void* expression, const RelOptInfo* rel, int depth_left) {
     List* arguments = call != nullptr ? call->args : operation->args;
     for (const Wrapper& wrapper : kWrappers) {
         if (wrapper.function != function || !keeps_order(wrapper, arguments)) continue;
-        WrappedTime* time = unwrap(list_nth(arguments, wrapper.position), rel, depth_left - 1);
+        WrappedTime* time = unwrap(list_nth(arguments, wrapper.position), is_wanted, depth_left - 1);
         if (time == nullptr || !may_execute(function)) continue;
         wrap(*time, wrapper, arguments);
         return time;
@@ -136,15 +137,25 @@ const Wrapper* wrapper_named(const char* name) {
 }
 
 WrappedTime* as_wrapped_time(void* expression, const RelOptInfo* rel) {
-    return unwrap(expression, rel, kMostWrappers);
+    const auto is_own = [&](Expr* time) { return decodes_column_of(as_time_call(time), rel); };
+    return unwrap(expression, is_own, kMostWrappers);
+}
+
+WrappedTime* as_wrapped(void* expression, bool (*is_wanted)(Expr*)) {
+    return unwrap(expression, is_wanted, kMostWrappers);
 }
 
 FuncExpr* as_time_call(void* node) {
     auto* call = NODE_AS(FuncExpr, node);
     return call != nullptr && (call->funcid == catalog().timestamp[0] ||
-                               call->funcid == catalog().timestamp[1])
+                               call->funcid == catalog().timestamp[1] ||
+                               call->funcid == catalog().key_time)
                ? call
                : nullptr;
+}
+
+bool may_hide_time(const FuncExpr* call) {
+    return call->funcid == catalog().key_time && constant_id(lthird(call->args)) != kNoFloor;
 }
 
 bool mentions_time_call(void* node) {

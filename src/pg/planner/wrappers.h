@@ -36,18 +36,25 @@ const Wrapper* wrapper_named(const char* name);
 
 // snowflake_timestamp(column), inside any number of wrappers.
 struct WrappedTime {
-    const FuncExpr* call;
+    const FuncExpr* call;  // null if the time is no call of a decoder
     // For each wrapper, innermost first: its name as a constant, then its other arguments.
     List* wrappers;
     bool falls;         // as the time rises
     bool always_exact;  // whatever values those arguments take
+    Expr* time;         // what the wrappers are around
 };
 
 // The expression as a wrapped time of one of `rel`'s columns, or null.
 WrappedTime* as_wrapped_time(void* expression, const RelOptInfo* rel);
 
-// The node as a call of snowflake_timestamp, or null.
+// The expression as wrappers around any time for which `is_wanted` holds, or null.
+WrappedTime* as_wrapped(void* expression, bool (*is_wanted)(Expr*));
+
+// The node as a call of snowflake_timestamp, or of _snowflake.key_time in its place; or null.
 FuncExpr* as_time_call(void* node);
+
+// Whether such a call gives NULL for old keys: see old_keys/README.md.
+bool may_hide_time(const FuncExpr* call);
 
 // Whether an expression, or a list of them, calls snowflake_timestamp.
 bool mentions_time_call(void* node);

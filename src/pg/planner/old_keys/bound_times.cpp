@@ -1,0 +1,139 @@
+#include "pg/planner/old_keys/bound_times.h"
+
+#include "pg/base/catalog.h"
+#include "pg/planner/expressions.h"
+#include "pg/planner/filters.h"
+#include "pg/planner/old_keys/functions.h"
+#include "pg/planner/old_keys/given_bounds.h"
+#include "pg/planner/once.h"
+#include "pg/types/layout_type.h"
+
+namespace snowflake {
+namespace {
+
+const FuncExpr* as_bound_call(void* node) {
+    const auto* call = NODE_AS(FuncExpr, node);
+    for (int i = 0; call != nullptr && i < 2; ++i) {
+        if (call->funcid == catalog().min_id[i] || call->funcid == catalog().max_id[i]) return call;
+    }
+    return nullptr;
+}
+
+Expr* truth(bool value) {
+    return as_expr(makeBoolConst(value, false));
+}
+
+Expr* is_null(void* value) {
+    NullTest* test = makeNode(NullTest);
+    test->arg = as_expr(copyObjectImpl(value));
+    test->nulltesttype = IS_NULL;
+    test->location = -1;
+    return as_expr(test);
+}
+
+// The numbers in a constant: itself, or the ends of a range.
+List* numbers_in(const Const* constant) {
+    if (constant == nullptr || constant->consttype != INT8RANGEOID)
+        return constant_id(const_cast<Const*>(constant)) ? list_make1(const_cast<Const*>(constant)) : NIL;
+    RangeBound ends[2];
+    bool is_empty = false;
+    range_deserialize(lookup_type_cache(INT8RANGEOID, TYPECACHE_RANGE_INFO),
+                      DatumGetRangeTypeP(constant->constvalue), &ends[0], &ends[1], &is_empty);
+    List* numbers = NIL;
+    for (const RangeBound& end : ends) {
+        if (!is_empty && !end.infinite) numbers = lappend(numbers, id_constant(DatumGetInt64(end.val)));
+    }
+    return numbers;
+}
+
+// Each method answers as settled_by_bound() does.
+struct Search {
+    PlannerInfo* root;
+    const OldKeys& keys;
+
+    Expr* in_constant(const Const* constant) const {
+        Expr* settled = nullptr;
+        for (auto* number : Each<Const>{numbers_in(constant)}) {
+            const int64_t id = DatumGetInt64(number->constvalue);
+            const bool is_written = number->location >= 0;
+            std::optional<TimestampTz> time = is_written ? std::nullopt : time_of_folded_bound(id);
+            if (!time && id > keys.last) time = time_of_recent_bound(id);
+            if (time && !is_settled(keys.older_than, *time)) return truth(false);
+            if (time) settled = truth(true);
+        }
+        return settled;
+    }
+
+    // An open end of a range, like a NULL in least(), asks nothing.
+    Expr* in_all(List* values) const {
+        List* tests = NIL;
+        for (Expr* value : Each<Expr>{values}) {
+            if (Expr* settled = in_value(value))
+                tests = lappend(tests, either(is_null(value), truth(true), settled));
+        }
+        return tests != NIL ? make_ands_explicit(tests) : nullptr;
+    }
+
+    // "coalesce($1, snowflake_max_id(now()))" is a bound only when it has no cursor to go by.
+    Expr* in_first(List* values) const {
+        Expr* first = in_value(as_expr(linitial(values)));
+        if (list_length(values) == 1) return first;
+        Expr* rest = in_first(list_copy_tail(values, 1));
+        if (first == nullptr && rest == nullptr) return nullptr;
+        return either(is_null(linitial(values)), rest != nullptr ? rest : truth(true),
+                      first != nullptr ? first : truth(true));
+    }
+
+    // The call's time is out of reach, as in a subquery. The bound must be no older than the
+    // activation's.
+    Expr* by_size(Expr* value, Expr* layout) const {
+        const Const* known = known_value(layout);
+        if (known == nullptr || exprType(as_node(value)) != INT8OID) return truth(false);
+        const int64_t first = datum_layout(known->constvalue).min_id(floor_unix_ms(keys.older_than));
+        return compare_id(value, kLower, id_constant(first - 1));
+    }
+
+    Expr* in_sources(Expr* value) const {
+        bool has_parameter = false;
+        for (const auto* source : Each<Source>{sources_of(level_of(root), value)}) {
+            if (const FuncExpr* call = as_bound_call(source->value))
+                return by_size(value, as_expr(eval_const_expressions(nullptr, as_node(layout_of_call(call)))));
+            if (Expr* settled = in_constant(known_value(source->value))) return settled;
+            has_parameter = has_parameter || NODE_AS(Param, source->value) != nullptr;
+        }
+        if (!has_parameter || !has_given_bounds() || exprType(as_node(value)) != INT8OID || !is_fixed(value))
+            return nullptr;
+        Expr* time = call_of(catalog().bound_time, TIMESTAMPTZOID, list_make1(value));
+        Expr* settled = make_orclause(list_make2(compare_id(value, kUpper, id_constant(keys.last)), settled_by_time(keys, time)));
+        // Once, so that parallel workers, which have given no bounds, are told the answer. A query
+        // cannot take a new subquery while one of its own is being planned.
+        return root->plan_params == NIL ? evaluated_once(root, settled) : settled;
+    }
+
+    Expr* in_value(Expr* value) const {
+        check_stack_depth();
+        if (const FuncExpr* call = as_bound_call(value))
+            return settled_by_time(keys, as_expr(linitial(call->args)));
+        if (IsA(value, Const)) return in_constant(known_value(value));
+        if (const auto* extreme = NODE_AS(MinMaxExpr, value)) return in_all(extreme->args);
+        if (const auto* first = NODE_AS(CoalesceExpr, value)) return in_first(first->args);
+        const auto* range = NODE_AS(FuncExpr, value);
+        if (range != nullptr && range->funcresulttype == INT8RANGEOID && range->funcid < FirstNormalObjectId)
+            return in_all(range->args);
+        return in_sources(value);
+    }
+};
+
+}  // namespace
+
+Expr* settled_by_time(const OldKeys& keys, Expr* time) {
+    if (const Const* known = known_value(time))
+        return truth(is_settled(keys.older_than, DatumGetTimestampTz(known->constvalue)));
+    return call_of(catalog().is_settled, BOOLOID, list_make2(time_constant(keys.older_than), time));
+}
+
+Expr* settled_by_bound(PlannerInfo* root, const OldKeys& keys, Expr* value) {
+    return Search{root, keys}.in_value(value);
+}
+
+}  // namespace snowflake

@@ -1,0 +1,14 @@
+// The other spelling of a time filter: a comparison of the key with a bound.
+#pragma once
+
+#include "pg/planner/old_keys/decoders.h"
+
+namespace snowflake {
+
+// An expression for whether the record settles a comparison with `time`.
+Expr* settled_by_time(const OldKeys& keys, Expr* time);
+
+// The same for a comparison with `value`; null if that is no bound, but a plain number.
+Expr* settled_by_bound(PlannerInfo* root, const OldKeys& keys, Expr* value);
+
+}  // namespace snowflake

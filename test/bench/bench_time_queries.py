@@ -9,6 +9,9 @@ also timed with its bounds worked out beforehand. Each figure is the best of 40 
 Each other shape of filter is timed in the same way against a range of `snowflake_min_id` calls that
 selects the same rows: 20 windows of a day (of an hour where the shape allows), best of 5 rounds.
 
+A widened key is a third table, with a thousand old keys before the same rows. Its windows are timed
+against the first table's: in both spellings, with times that are constants and that come from now().
+
 The cost to other queries is the time to EXPLAIN a two-table join that has no decoder in it, on
 connections that have loaded the library, over that on connections that have not. Processes differ
 by more than the target allows, so it compares the medians of 15 connections of each kind, taking
@@ -95,6 +98,23 @@ QUERIES = {
                         for order in (f"{T} DESC NULLS LAST", "id DESC")),
 }
 
+WIDENED = """
+DROP TABLE IF EXISTS widened;
+CREATE TABLE widened (id serial PRIMARY KEY, amount int, body text);
+INSERT INTO widened (amount) SELECT generate_series(1, 1000);
+CALL snowflake_migrate('widened');
+INSERT INTO widened TABLE events;
+REINDEX TABLE widened;
+"""
+AGO = "now() - (now() - {})"
+WIDENED_FILTERS = {
+    "the time": f"{T} >= {A} AND {T} < {B}",
+    "the time, from now()": f"{T} >= {AGO.format(A)} AND {T} < {AGO.format(B)}",
+    "bounds": RANGE,
+    "bounds, from now()":
+        f"id >= snowflake_min_id({AGO.format(A)}) AND id < snowflake_min_id({AGO.format(B)})",
+}
+
 
 def statements(conn, way):
     return one(conn, f"""
@@ -153,6 +173,17 @@ def shapes(bench, conn, rows):
                      at_most=limit)
 
 
+def widened(bench, conn, rows):
+    conn.execute(WIDENED)
+    conn.execute("VACUUM ANALYZE widened")
+    for name, condition in WIDENED_FILTERS.items():
+        queries = [statements(conn, f"{table} WHERE {condition}") for table in ("widened", "events")]
+        assert one(conn, queries[0][0]) == one(conn, queries[1][0]), name
+        seconds = bench.best(dict(enumerate(timer(conn, each) for each in queries)), rounds=20)
+        bench.target(f"{rows:,} rows, widened key over new table, {name}", seconds[0] / seconds[1],
+                     at_most=1.1)
+
+
 def other_queries(bench, server, database):
     queries = ["EXPLAIN SELECT * FROM a JOIN b USING (id) WHERE a.n = 1 ORDER BY id"] * 100
     with ExitStack() as stack:
@@ -177,4 +208,5 @@ def run(bench):
             for rows in bench.rows:
                 windows(bench, conn, rows)
                 shapes(bench, conn, rows)
+                widened(bench, conn, rows)
         other_queries(bench, server, database)

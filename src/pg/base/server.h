@@ -94,6 +94,7 @@ extern "C" {
 #include "optimizer/restrictinfo.h"
 #include "optimizer/subselect.h"
 #include "parser/analyze.h"
+#include "parser/parse_clause.h"
 #include "parser/parse_coerce.h"
 #include "parser/parse_collate.h"
 #include "parser/parse_expr.h"

@@ -30,8 +30,9 @@ List* rewrite_conjuncts(PlannerInfo* root, RelOptInfo* rel, List* conjuncts) {
 }
 
 void rewrite_join_tree(PlannerInfo* root, RelOptInfo* rel) {
-    replace_conditions(as_node(root->parse->jointree),
-                       [&](List* conjuncts, bool can_use_index) { return can_use_index ? rewrite_conjuncts(root, rel, conjuncts) : conjuncts; });
+    replace_conditions(as_node(root->parse->jointree), [&](List* conjuncts, bool can_use_index) {
+        return can_use_index ? rewrite_conjuncts(root, rel, conjuncts) : conjuncts;
+    });
     RangeTblEntry* entry = planner_rt_fetch(rel->relid, root);
     List* policies = NIL;
     for (List* policy : Each<List>{entry->securityQuals}) {

@@ -8,7 +8,7 @@ namespace snowflake {
 struct Planning {
     QueryCheck layouts;
     bool has_time_calls = false;  // a decoder of times, or a bound; else nothing is rewritten
-    bool is_watched = false;  // see current_planning()
+    bool is_watched = false;      // see current_planning()
     List* allowed_for = NIL;      // see old_keys/queries.cpp
     List* evaluated = NIL;        // see once.cpp
     List* wrappings = NIL;        // see members.cpp

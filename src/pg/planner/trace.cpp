@@ -17,7 +17,9 @@ const Level* up(const Level* level, Index levels) {
 bool hands_on(Oid function) {
     constexpr Oid kFunctions[] = {F_MIN_INT8,
                                   F_MAX_INT8,
-F_MIN_TIMESTAMPTZ,F_MAX_TIMESTAMPTZ,F_INT8_INT4,
+                                  F_MIN_TIMESTAMPTZ,
+                                  F_MAX_TIMESTAMPTZ,
+                                  F_INT8_INT4,
                                   F_ARRAY_AGG_ANYNONARRAY,
                                   F_UNNEST_ANYARRAY,
                                   F_LAG_ANYELEMENT,
@@ -97,11 +99,14 @@ Query* stored_query(Oid view_id) {
 // Whether an outer join in `node` can put NULLs in place of an entry's columns.
 bool is_outer_joined(Node* node, int index, bool is_nullable) {
     check_stack_depth();
-    if (const auto* entry = NODE_AS(RangeTblRef, node)) return is_nullable && entry->rtindex == index;
+    if (const auto* entry = NODE_AS(RangeTblRef, node))
+        return is_nullable && entry->rtindex == index;
     if (const auto* join = NODE_AS(JoinExpr, node)) {
         const JoinType type = join->jointype;
-        return is_outer_joined(join->larg, index, is_nullable || type == JOIN_RIGHT || type == JOIN_FULL) ||
-               is_outer_joined(join->rarg, index, is_nullable || (IS_OUTER_JOIN(type) && type != JOIN_RIGHT));
+        return is_outer_joined(join->larg, index,
+                               is_nullable || type == JOIN_RIGHT || type == JOIN_FULL) ||
+               is_outer_joined(join->rarg, index,
+                               is_nullable || (IS_OUTER_JOIN(type) && type != JOIN_RIGHT));
     }
     const auto* from = NODE_AS(FromExpr, node);
     for (Node* item : Each<Node>{from != nullptr ? from->fromlist : NIL}) {
@@ -115,11 +120,13 @@ bool keeps_value(const Level* level, Node* node) {
     if (const auto* var = NODE_AS(Var, node)) {
         const Level* owner = up(level, var->varlevelsup);
         return owner != nullptr && owner->query->groupingSets == NIL &&
-               !is_outer_joined(as_node(owner->query->jointree), static_cast<int>(var->varno), false);
+               !is_outer_joined(as_node(owner->query->jointree), static_cast<int>(var->varno),
+                                false);
     }
     if (const auto* aggregate = NODE_AS(Aggref, node))
         return aggregate->aggfilter == nullptr && level->query->groupClause != NIL;
-    return IsA(node, List) || IsA(node, TargetEntry) || IsA(node, RelabelType) || IsA(node, FuncExpr);
+    return IsA(node, List) || IsA(node, TargetEntry) || IsA(node, RelabelType) ||
+           IsA(node, FuncExpr);
 }
 
 struct Search {
@@ -215,7 +222,8 @@ struct Search {
             plan->testexpr != nullptr) {
             return end_at(level, plan);
         }
-        const auto* root = list_nth_node(PlannerInfo, level->root->glob->subroots, plan->plan_id - 1);
+        const auto* root =
+            list_nth_node(PlannerInfo, level->root->glob->subroots, plan->plan_id - 1);
         in_query(level, root->parse, number, root);
     }
 
@@ -313,7 +321,8 @@ struct Search {
 
     void in_relation(Oid relation, char kind, int number) {
         if (kind != RELKIND_VIEW && kind != RELKIND_MATVIEW) {
-            add({relation, static_cast<AttrNumber>(number), nullptr, nullptr, is_shifted, may_be_lost});
+            add({relation, static_cast<AttrNumber>(number), nullptr, nullptr, is_shifted,
+                 may_be_lost});
         } else if (!list_member_oid(views_open, relation)) {
             views_open = lappend_oid(views_open, relation);
             in_query(nullptr, stored_query(relation), number);

@@ -114,7 +114,8 @@ WrappedTime* unwrap(void* expression, IsWanted is_wanted, int depth_left) {
     List* arguments = call != nullptr ? call->args : operation->args;
     for (const Wrapper& wrapper : kWrappers) {
         if (wrapper.function != function || !keeps_order(wrapper, arguments)) continue;
-        WrappedTime* time = unwrap(list_nth(arguments, wrapper.position), is_wanted, depth_left - 1);
+        WrappedTime* time =
+            unwrap(list_nth(arguments, wrapper.position), is_wanted, depth_left - 1);
         if (time == nullptr || !may_execute(function)) continue;
         wrap(*time, wrapper, arguments);
         return time;
@@ -147,9 +148,9 @@ WrappedTime* as_wrapped(void* expression, bool (*is_wanted)(Expr*)) {
 
 FuncExpr* as_time_call(void* node) {
     auto* call = NODE_AS(FuncExpr, node);
-    return call != nullptr && (call->funcid == catalog().timestamp[0] ||
-                               call->funcid == catalog().timestamp[1] ||
-                               call->funcid == catalog().key_time)
+    return call != nullptr &&
+                   (call->funcid == catalog().timestamp[0] ||
+                    call->funcid == catalog().timestamp[1] || call->funcid == catalog().key_time)
                ? call
                : nullptr;
 }

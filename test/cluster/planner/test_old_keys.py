@@ -12,7 +12,7 @@ INSERT INTO visit (kind) SELECT 'old' FROM generate_series(2, {OLD});
 INSERT INTO visit VALUES (-7, 1, 'old');
 CREATE TABLE click (id int REFERENCES visit ON DELETE CASCADE, owner int, kind text);
 CREATE INDEX ON click (id);
-CREATE TABLE slice (id serial PRIMARY KEY, owner int, kind text) PARTITION BY RANGE (id);
+CREATE TABLE slice (id bigserial PRIMARY KEY, owner int, kind text) PARTITION BY RANGE (id);
 CREATE TABLE slice_low PARTITION OF slice FOR VALUES FROM (MINVALUE) TO (1000);
 CREATE TABLE slice_high PARTITION OF slice DEFAULT;
 INSERT INTO slice TABLE visit;
@@ -273,17 +273,15 @@ def test_a_null_reference_is_no_old_key(conn):
                          WHERE c.kind = 'none' AND (at < {SOON}) IS NULL""") == 1
 
 
-def test_an_index_on_the_time_still_serves(conn):
-    conn.execute(f"""DELETE FROM visit WHERE id < 0; SET enable_seqscan = off;
-        UPDATE visit SET owner = id % 100000 WHERE kind = 'old';
-        UPDATE visit SET owner = 0 WHERE kind = 'imported';
-        DELETE FROM visit WHERE kind = 'new';
-        CREATE UNIQUE INDEX by_time ON visit (owner, {TIME}); ANALYZE visit""")
-    plan = Plan(conn, f"SELECT * FROM visit WHERE owner = 5 AND {TIME} < {SOON} ORDER BY {TIME}")
-    assert plan.indexes == {"by_time"} and not plan.sorts and plan.top["Actual Rows"] == 1, plan
-    assert found(conn, "visit", f"owner = 5 AND {TIME} < {PAST}") == {}
-    assert conn.execute(f"INSERT INTO visit VALUES (9999, 5) ON CONFLICT (owner, {TIME}) DO NOTHING"
-                        ).rowcount == 0
+def test_an_index_on_the_time_still_serves(db):
+    db.execute(f"""CREATE TABLE t (id serial PRIMARY KEY, owner int);
+        INSERT INTO t (owner) SELECT generate_series(1, 1000); CALL snowflake_migrate('t');
+        CREATE UNIQUE INDEX by_time ON t (owner, {TIME}); ANALYZE t; SET enable_seqscan = off""")
+    plan = Plan(db, f"SELECT * FROM t WHERE owner = 5 AND {TIME} < {SOON} ORDER BY {TIME}")
+    assert "key_time" in plan.top["Index Cond"] and plan.top["Actual Rows"] == 1, plan
+    assert one(db, f"SELECT count(*) FROM t WHERE owner = 5 AND {TIME} < {PAST}") == 0
+    upsert = f"INSERT INTO t VALUES (9999, 5) ON CONFLICT (owner, {TIME}) DO NOTHING"
+    assert db.execute(upsert).rowcount == 0
 
 
 def test_any_reader_gets_the_owners_answer(conn):

@@ -34,14 +34,16 @@ Expr* is_null(void* value) {
 // The numbers in a constant: itself, or the ends of a range.
 List* numbers_in(const Const* constant) {
     if (constant == nullptr || constant->consttype != INT8RANGEOID)
-        return constant_id(const_cast<Const*>(constant)) ? list_make1(const_cast<Const*>(constant)) : NIL;
+        return constant_id(const_cast<Const*>(constant)) ? list_make1(const_cast<Const*>(constant))
+                                                         : NIL;
     RangeBound ends[2];
     bool is_empty = false;
     range_deserialize(lookup_type_cache(INT8RANGEOID, TYPECACHE_RANGE_INFO),
                       DatumGetRangeTypeP(constant->constvalue), &ends[0], &ends[1], &is_empty);
     List* numbers = NIL;
     for (const RangeBound& end : ends) {
-        if (!is_empty && !end.infinite) numbers = lappend(numbers, id_constant(DatumGetInt64(end.val)));
+        if (!is_empty && !end.infinite)
+            numbers = lappend(numbers, id_constant(DatumGetInt64(end.val)));
     }
     return numbers;
 }
@@ -89,7 +91,8 @@ struct Search {
     Expr* by_size(Expr* value, Expr* layout) const {
         const Const* known = known_value(layout);
         if (known == nullptr || exprType(as_node(value)) != INT8OID) return truth(false);
-        const int64_t first = datum_layout(known->constvalue).min_id(floor_unix_ms(keys.older_than));
+        const int64_t first =
+            datum_layout(known->constvalue).min_id(floor_unix_ms(keys.older_than));
         return compare_id(value, kLower, id_constant(first - 1));
     }
 
@@ -97,14 +100,17 @@ struct Search {
         bool has_parameter = false;
         for (const auto* source : Each<Source>{sources_of(level_of(root), value)}) {
             if (const FuncExpr* call = as_bound_call(source->value))
-                return by_size(value, as_expr(eval_const_expressions(nullptr, as_node(layout_of_call(call)))));
+                return by_size(
+                    value, as_expr(eval_const_expressions(nullptr, as_node(layout_of_call(call)))));
             if (Expr* settled = in_constant(known_value(source->value))) return settled;
             has_parameter = has_parameter || NODE_AS(Param, source->value) != nullptr;
         }
-        if (!has_parameter || !has_given_bounds() || exprType(as_node(value)) != INT8OID || !is_fixed(value))
+        if (!has_parameter || !has_given_bounds() || exprType(as_node(value)) != INT8OID ||
+            !is_fixed(value))
             return nullptr;
         Expr* time = call_of(catalog().bound_time, TIMESTAMPTZOID, list_make1(value));
-        Expr* settled = make_orclause(list_make2(compare_id(value, kUpper, id_constant(keys.last)), settled_by_time(keys, time)));
+        Expr* settled = make_orclause(list_make2(compare_id(value, kUpper, id_constant(keys.last)),
+                                                 settled_by_time(keys, time)));
         // Once, so that parallel workers, which have given no bounds, are told the answer. A query
         // cannot take a new subquery while one of its own is being planned.
         return root->plan_params == NIL ? evaluated_once(root, settled) : settled;
@@ -118,7 +124,8 @@ struct Search {
         if (const auto* extreme = NODE_AS(MinMaxExpr, value)) return in_all(extreme->args);
         if (const auto* first = NODE_AS(CoalesceExpr, value)) return in_first(first->args);
         const auto* range = NODE_AS(FuncExpr, value);
-        if (range != nullptr && range->funcresulttype == INT8RANGEOID && range->funcid < FirstNormalObjectId)
+        if (range != nullptr && range->funcresulttype == INT8RANGEOID &&
+            range->funcid < FirstNormalObjectId)
             return in_all(range->args);
         return in_sources(value);
     }

@@ -13,7 +13,9 @@ namespace {
 // A comparison is settled exactly when its opposite is. A row's is if its first pair cannot tie.
 int settling_strategy(Comparison comparison, Oid type, bool time_is_left) {
     if (comparison.first_of_row) {
-        return strategy_of(comparison, type, time_is_left) != InvalidStrategy ? BTEqualStrategyNumber : InvalidStrategy;
+        return strategy_of(comparison, type, time_is_left) != InvalidStrategy
+                   ? BTEqualStrategyNumber
+                   : InvalidStrategy;
     }
     const int strategy = strategy_of(comparison, type, time_is_left);
     if (strategy != InvalidStrategy && !comparison.all) return strategy;
@@ -31,7 +33,8 @@ Expr* settled_by_filter(const OldKeys& keys, const Comparison& comparison, const
         return nullptr;
     if (time.wrappers == NIL && exprType(as_node(value)) == TIMESTAMPTZOID)
         return settled_by_time(keys, value);
-    List* arguments = list_make3(time_constant(keys.older_than), text_constant(kComparisonNames[strategy]), value);
+    List* arguments = list_make3(time_constant(keys.older_than),
+                                 text_constant(kComparisonNames[strategy]), value);
     return call_of(catalog().is_filter_settled, BOOLOID, list_concat(arguments, time.wrappers));
 }
 
@@ -67,7 +70,8 @@ struct Settler {
         Expr* settled = keys ? settled_by_filter(*keys, comparison, *time, is_left) : nullptr;
         if (settled == nullptr) return;
         lthird(arguments) = floor_unless(settled, keys->last + 1);
-        replace(comparison, is_left, {time->time, call_of(catalog().key_time, TIMESTAMPTZOID, arguments)});
+        replace(comparison, is_left,
+                {time->time, call_of(catalog().key_time, TIMESTAMPTZOID, arguments)});
     }
 
     // Any time before the activation can stand in for the NULL.
@@ -93,7 +97,8 @@ struct Settler {
         Expr* settled = keys ? settled_by_bound(root, *keys, comparison.side(!is_left)) : nullptr;
         if (settled == nullptr) return;
         Expr* floor = floor_unless(settled, keys->last + 1);
-        comparison.set_side(is_left, call_of(catalog().key_or_null, INT8OID, list_make2(id, floor)));
+        comparison.set_side(is_left,
+                            call_of(catalog().key_or_null, INT8OID, list_make2(id, floor)));
     }
 };
 
@@ -121,9 +126,11 @@ void settle_comparisons(PlannerInfo* root, void* expression, bool decoded_elsewh
 // An equality is never settled as true, and left as it is it can still be hashed.
 void settle_conjunct(PlannerInfo* root, Expr* clause, bool decoded_elsewhere) {
     const std::optional<Comparison> comparison = as_comparison(clause);
-    const bool is_equality = comparison && !comparison->all && get_oprrest(comparison->operation) == F_EQSEL;
+    const bool is_equality =
+        comparison && !comparison->all && get_oprrest(comparison->operation) == F_EQSEL;
     if (!is_equality) return settle_comparisons(root, clause, decoded_elsewhere);
-    settle_comparisons(root, list_make2(comparison->side(true), comparison->side(false)), decoded_elsewhere);
+    settle_comparisons(root, list_make2(comparison->side(true), comparison->side(false)),
+                       decoded_elsewhere);
 }
 
 bool is_passed_time(Expr* time) {

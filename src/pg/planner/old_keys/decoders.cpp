@@ -9,7 +9,9 @@ namespace snowflake {
 namespace {
 
 void add_to(std::optional<OldKeys>& all, const OldKeys& more) {
-    all = !all ? more : OldKeys{std::max(all->last, more.last), std::max(all->older_than, more.older_than)};
+    all = !all
+              ? more
+              : OldKeys{std::max(all->last, more.last), std::max(all->older_than, more.older_than)};
 }
 
 std::optional<OldKeys> old_keys_of_sources(List* sources) {
@@ -44,7 +46,8 @@ bool restore_spelling(Node* node, void*) {
     FuncExpr* call = as_time_call(node);
     if (call != nullptr && call->funcid == catalog().key_time) {
         const Const* layout = known_value(lsecond(call->args));
-        const bool has_layout = layout == nullptr || layout->location >= 0 || datum_layout(layout->constvalue) != kDefaultLayout;
+        const bool has_layout = layout == nullptr || layout->location >= 0 ||
+                                datum_layout(layout->constvalue) != kDefaultLayout;
         call->args = list_truncate(list_copy(call->args), has_layout ? 2 : 1);
         call->funcid = catalog().timestamp[has_layout ? 1 : 0];
     }

@@ -61,7 +61,8 @@ struct Conjunction {
     // The value, which is NULL below its floor, with none.
     Expr* without_floor(Expr* value) {
         const auto* key = NODE_AS(FuncExpr, value);
-        if (key != nullptr && key->funcid == catalog().key_or_null && is_repeatable(linitial(key->args))) {
+        if (key != nullptr && key->funcid == catalog().key_or_null &&
+            is_repeatable(linitial(key->args))) {
             add_floor(key);
             return as_expr(linitial(key->args));
         }

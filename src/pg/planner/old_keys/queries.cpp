@@ -55,7 +55,9 @@ void change_values(PlannerInfo* root) {
 }
 
 void change_early(PlannerInfo* root) {
-    replace_conditions(as_node(root->parse->jointree), [&](List* conjuncts, bool can_use_index) { return changed_conjuncts(root, conjuncts, can_use_index); });
+    replace_conditions(as_node(root->parse->jointree), [&](List* conjuncts, bool can_use_index) {
+        return changed_conjuncts(root, conjuncts, can_use_index);
+    });
     for (auto* entry : Each<RangeTblEntry>{root->parse->rtable}) {
         for (int i = 0; i < list_length(entry->securityQuals); ++i) {
             void*& policy = lfirst(list_nth_cell(entry->securityQuals, i));
@@ -66,27 +68,65 @@ void change_early(PlannerInfo* root) {
     sort_old_keys_first(root);
 }
 
-// Equalities stay whole, since merge and hash joins have looked into them.
-void change_restrictions(PlannerInfo* root, List* restrictions, bool decoded_elsewhere) {
-    for (auto* restriction : Each<RestrictInfo>{restrictions}) {
-        if (restriction->mergeopfamilies != NIL || OidIsValid(restriction->hashjoinoperator))
-            continue;
-        List* conjuncts = list_copy(make_ands_implicit(restriction->clause));
-        const void* written = copyObjectImpl(restriction->clause);
-        for (Expr* clause : Each<Expr>{conjuncts}) settle_conjunct(root, clause, decoded_elsewhere);
-        restriction->clause = make_ands_explicit(with_floors_beside(conjuncts));
-        if (!equal(written, restriction->clause)) restriction->orclause = nullptr;
+// Returns the restrictions that must go beside it. Equalities stay whole, since merge and hash
+// joins have looked into them.
+List* change_restriction(PlannerInfo* root, RestrictInfo* restriction, bool decoded_elsewhere) {
+    if (restriction->mergeopfamilies != NIL || OidIsValid(restriction->hashjoinoperator))
+        return NIL;
+    Expr* clause = restriction->clause;
+    const void* written = copyObjectImpl(clause);
+    settle_conjunct(root, clause, decoded_elsewhere);
+    List* floors = NIL;
+    for (Expr* floor :
+         Each<Expr>{restriction->pseudoconstant ? NIL : with_floors_beside(list_make1(clause))}) {
+        if (floor != clause)
+            floors = lappend(floors, implied_restriction(root, floor, restriction));
+    }
+    if (equal(written, clause)) return floors;
+    const RestrictInfo* fresh = implied_restriction(root, clause, restriction);
+    restriction->orclause = fresh->orclause;
+    restriction->left_relids = fresh->left_relids;
+    restriction->right_relids = fresh->right_relids;
+    restriction->can_join = fresh->can_join;
+    return floors;
+}
+
+void change_restrictions(PlannerInfo* root, RelOptInfo* rel, bool decoded_elsewhere) {
+    for (auto* restriction : Each<RestrictInfo>{list_copy(rel->baserestrictinfo)}) {
+        rel->baserestrictinfo = list_concat(
+            rel->baserestrictinfo, change_restriction(root, restriction, decoded_elsewhere));
     }
 }
 
-void change_late(PlannerInfo* root) {
+// The relations of a join share its restrictions.
+void change_joins(PlannerInfo* root, List* rels) {
+    List* joins = NIL;
+    for (const auto* rel : Each<RelOptInfo>{rels})
+        joins = list_concat_unique_ptr(joins, rel->joininfo);
+    for (auto* join : Each<RestrictInfo>{joins}) {
+        List* floors = change_restriction(root, join, true);
+        for (auto* rel : Each<RelOptInfo>{floors != NIL ? rels : NIL}) {
+            if (list_member_ptr(rel->joininfo, join))
+                rel->joininfo = list_concat(rel->joininfo, floors);
+        }
+    }
+}
+
+List* relations_of(const PlannerInfo* root) {
+    List* rels = NIL;
     for (int i = 1; i < root->simple_rel_array_size; ++i) {
-        const RelOptInfo* rel = root->simple_rel_array[i];
-        if (rel == nullptr) continue;
-        change_restrictions(root, rel->baserestrictinfo, false);
-        change_restrictions(root, rel->joininfo, true);
+        if (root->simple_rel_array[i] != nullptr) rels = lappend(rels, root->simple_rel_array[i]);
+    }
+    return rels;
+}
+
+void change_late(PlannerInfo* root) {
+    List* rels = relations_of(root);
+    for (auto* rel : Each<RelOptInfo>{rels}) {
+        change_restrictions(root, rel, false);
         settle_comparisons(root, rel->reltarget->exprs, true);
     }
+    change_joins(root, rels);
     change_values(root);
     // The planner has its own copies of what is sorted by, and of what outer joins pass up.
     for (const auto* values : Each<EquivalenceClass>{root->eq_classes}) {
@@ -103,9 +143,8 @@ void change_late(PlannerInfo* root) {
 }
 
 bool has_table(const PlannerInfo* root) {
-    for (int i = 1; i < root->simple_rel_array_size; ++i) {
-        const RelOptInfo* rel = root->simple_rel_array[i];
-        if (rel != nullptr && rel->rtekind == RTE_RELATION) return true;
+    for (const auto* rel : Each<RelOptInfo>{relations_of(root)}) {
+        if (rel->rtekind == RTE_RELATION) return true;
     }
     return false;
 }
@@ -121,10 +160,10 @@ void allow_for_old_keys_at_table(PlannerInfo* root, RelOptInfo* rel) {
 // A table's paths rest on its conditions, so those can no longer change.
 void allow_for_old_keys_at_paths(PlannerInfo* root, RelOptInfo* rel) {
     if (!may_meet_old_keys(root)) return;
-    if (!has_table(root) && is_first_turn(root)) change_late(root);
+    if (is_first_turn(root) && !has_table(root)) change_late(root);
     const bool is_subquery = rel->rtekind == RTE_SUBQUERY || rel->rtekind == RTE_CTE;
     if (is_subquery && !planner_rt_fetch(rel->relid, root)->inh)
-        change_restrictions(root, rel->baserestrictinfo, true);
+        change_restrictions(root, rel, true);
 }
 
 // A subquery can be the first part of a statement to call for any of this. The queries around it

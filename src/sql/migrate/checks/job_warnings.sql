@@ -2,8 +2,8 @@
 
 CREATE FUNCTION _snowflake.epoch_caution(col name, first_id text) RETURNS text
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
-    SELECT format('Generated IDs have %I >= %s. Old keys hold no time: snowflake_timestamp() is NULL for them, and '
-                  'their rows count as "older than 90 days" only 90 days from now.', col, first_id)
+    SELECT format('New rows have %I >= %s. Old keys hold no time: snowflake_timestamp() is NULL for them, and their '
+                  'rows count as "older than 90 days" only from 90 days after the activation.', col, first_id)
 $$;
 
 CREATE FUNCTION _snowflake.key_warnings(job _snowflake.job) RETURNS SETOF _snowflake.finding
@@ -14,8 +14,8 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
                       || ', which SELECT * and COPY will include.'), NULL, array_agg(k.number)
     FROM unnest(job.keys) k JOIN pg_attribute a ON (a.attrelid, a.attname) = (k.tbl, k.col), LATERAL (VALUES
         (1, 'old_keys_undated', CASE WHEN k.change = 'widen' AND k.kind = 'integer' AND NOT k.was_renumbered
-            THEN 'its old keys hold no time: snowflake_timestamp() will be NULL for them, and their rows count only as '
-                 'older than the activation. To date them, renumber it with time_from' END),
+            THEN _snowflake.epoch_caution(k.col, '<first generated ID>')
+                 || ' To give them their true times, renumber the key with time_from.' END),
         (2, 'restart_clients', CASE
             WHEN k.change = 'renumber' OR _snowflake.type_class(_snowflake.base_of(a.atttypid)) <> 'integer'
             THEN 'clients must be restarted: one that is running keeps the old type and keys, and may lose its writes '

@@ -1,12 +1,13 @@
 // Finds a column's old keys through its family, and keeps the records and the answers.
 //
-// A trigger announces each change of a record that matters as a change of the store's definition.
-// That reaches every backend at commit, a standby's too. It then drops both, and also its cached
-// plans, since a plan need not use any table that the change has altered. A new foreign key in the
-// middle of a family drops them for the same reason.
+// A trigger announces each change of a record that matters as a change in the definition of a view,
+// the beacon. That reaches every backend at commit, a standby's too. It then drops both, and also
+// its cached plans, since a plan need not use any table that the change has altered. A new foreign
+// key in the middle of a family drops them for the same reason.
 #include <optional>
 
 #include "pg/base/catalog_rows.h"
+#include "pg/base/extension.h"
 #include "pg/base/row.h"
 #include "pg/columns/old_keys.h"
 #include "pg/columns/related.h"
@@ -14,6 +15,9 @@
 
 namespace snowflake {
 namespace {
+
+// Were it the store itself, a migration would plan its statements anew for each record it writes.
+constexpr char kBeacon[] = "first_ids";
 
 struct RecordedTable {
     Oid table;
@@ -52,8 +56,7 @@ struct Cache {
 Cache records;                // RecordedTables
 Cache answers;                // Answers
 HTAB* tables_read = nullptr;  // the OIDs that answers have rested on; in the records' memory
-Oid store = InvalidOid;
-bool store_announces = false;  // false for an older catalog, where any change may be a record's
+Oid beacon = InvalidOid;      // none in an older catalog, where any change may be a record's
 bool plans_rest_on_answers = false;
 bool constraint_changed = false;
 uint64 record_changes = 0;
@@ -64,11 +67,11 @@ void drop_plans() {
 }
 
 void notice_change(Datum, Oid table) {
-    const bool is_store = table == InvalidOid || table == store;
-    if (is_store || !store_announces) {
+    const bool is_announced = table == InvalidOid || table == beacon;
+    if (is_announced || !OidIsValid(beacon)) {
         ++record_changes;
         records.is_valid = answers.is_valid = false;
-        if (is_store) drop_plans();
+        if (is_announced) drop_plans();
     } else if (records.is_valid && hash_search(tables_read, &table, HASH_FIND, nullptr)) {
         answers.is_valid = false;
         // A foreign key is announced just before its table. A mere ANALYZE leaves the plans.
@@ -80,14 +83,6 @@ void watch_changes() {
     CacheRegisterRelcacheCallback(notice_change, 0);
     CacheRegisterSyscacheCallback(
         CONSTROID, [](Datum, int, uint32) { constraint_changed = true; }, 0);
-}
-
-bool has_announcing_trigger(Relation relation) {
-    const TriggerDesc* triggers = relation->trigdesc;
-    for (int i = 0; triggers != nullptr && i < triggers->numtriggers; ++i) {
-        if (strcmp(triggers->triggers[i].tgname, "announce_new") == 0) return true;
-    }
-    return false;
 }
 
 void keep_recorded(RecordedColumn column) {
@@ -105,13 +100,12 @@ void load_records() {
     records.clear();
     records.entries = records.new_table(sizeof(Oid), sizeof(RecordedTable));
     tables_read = records.new_table(sizeof(Oid), sizeof(Oid));
-    store_announces = false;
-    uint64 changes_before = record_changes;
-    store = record_store();
+    const uint64 changes_before = record_changes;
+    const Oid schema = internal_schema();
+    beacon = get_relname_relid(kBeacon, schema);
+    const Oid store = get_relname_relid("state_store", schema);
     Relation relation = OidIsValid(store) ? try_table_open(store, AccessShareLock) : nullptr;
     if (relation != nullptr) {
-        changes_before = record_changes;
-        store_announces = has_announcing_trigger(relation);
         for (const auto* column : Each<RecordedColumn>{recorded_columns(relation)})
             keep_recorded(*column);
         table_close(relation, AccessShareLock);
@@ -228,7 +222,9 @@ SNOWFLAKE_FUNCTION(snowflake_announce_record) {
         ereport(ERROR, errcode(ERRCODE_E_R_I_E_TRIGGER_PROTOCOL_VIOLATED),
                 errmsg("announce_record() must be called as a trigger"));
     }
-    CacheInvalidateRelcache(reinterpret_cast<TriggerData*>(fcinfo->context)->tg_relation);
+    Relation store = reinterpret_cast<TriggerData*>(fcinfo->context)->tg_relation;
+    const Oid view = get_relname_relid(kBeacon, RelationGetNamespace(store));
+    if (OidIsValid(view)) CacheInvalidateRelcacheByRelid(view);
     return PointerGetDatum(nullptr);
 }
 

@@ -6,7 +6,6 @@
 
 #include "core/layout/layout_text.h"
 
-#include "pg/base/extension.h"
 #include "pg/columns/widenings.h"
 #include "pg/types/layout_type.h"
 
@@ -152,11 +151,6 @@ List* columns_of(const Widening& key) {
 }
 
 }  // namespace
-
-Oid record_store() {
-    const Oid schema = internal_schema();
-    return OidIsValid(schema) ? get_relname_relid("state_store", schema) : InvalidOid;
-}
 
 List* recorded_columns(Relation store) {
     List* columns = NIL;

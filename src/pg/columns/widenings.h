@@ -13,9 +13,6 @@ struct RecordedColumn {
     OldKeys keys;
 };
 
-// The table of records, or InvalidOid if this database's catalog has none.
-Oid record_store();
-
 // The RecordedColumns of every widened key, as last committed or as this transaction has changed
 // them, whatever its snapshot.
 List* recorded_columns(Relation store);

@@ -132,22 +132,33 @@ $$;
 
 -- Whether the caller may read a key: in its table or a partition, a column that holds it, or a view of those.
 CREATE FUNCTION _snowflake.may_read_key(tbl regclass, key name, columns jsonb) RETURNS boolean
-LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
-    WITH holder(rel, attnum) AS (
-        SELECT a.attrelid, a.attnum
-        FROM _snowflake.table_tree(tbl) rel JOIN pg_attribute a ON a.attrelid = rel AND a.attname = key
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan AS $$
+DECLARE
+    holder record;
+BEGIN
+    FOR holder IN
+        SELECT part::oid AS rel, (SELECT a.attnum FROM pg_attribute a WHERE a.attrelid = part AND a.attname = key)
+        FROM _snowflake.table_tree(tbl) part
         UNION ALL
         SELECT c.rel, c.attnum FROM jsonb_to_recordset(columns) c(rel oid, attnum smallint)
-    )
-    SELECT EXISTS (SELECT FROM holder h WHERE has_column_privilege(h.rel, h.attnum, 'SELECT')) OR EXISTS (
-        SELECT FROM holder h
-        JOIN pg_depend d ON (d.refclassid, d.refobjid, d.refobjsubid) = ('pg_class'::regclass, h.rel, h.attnum)
-        LEFT JOIN pg_rewrite v ON (v.tableoid, v.oid) = (d.classid, d.objid)
-        LEFT JOIN pg_constraint f ON (f.tableoid, f.oid, f.confrelid) = (d.classid, d.objid, h.rel)
-        WHERE has_any_column_privilege(coalesce(v.ev_class, f.conrelid), 'SELECT'))
+    LOOP
+        IF has_column_privilege(holder.rel, holder.attnum, 'SELECT') OR EXISTS (
+            SELECT FROM pg_depend d
+            WHERE (d.refclassid, d.refobjid, d.refobjsubid) = ('pg_class'::regclass, holder.rel, holder.attnum)
+              AND has_any_column_privilege(CASE d.classid
+                  WHEN 'pg_rewrite'::regclass THEN (SELECT v.ev_class FROM pg_rewrite v WHERE v.oid = d.objid)
+                  WHEN 'pg_constraint'::regclass
+                  THEN (SELECT f.conrelid FROM pg_constraint f WHERE f.oid = d.objid AND f.conrelid <> holder.rel)
+                  END, 'SELECT'))
+        THEN
+            RETURN true;
+        END IF;
+    END LOOP;
+    RETURN false;
+END
 $$;
 
--- All that a key's other readers learn of its record.
+-- All that a key's other readers learn of its record. src/pg/columns/old_keys.cpp knows it by name.
 CREATE VIEW _snowflake.first_ids WITH (security_barrier) AS
     SELECT s.tbl, key, s.first_id FROM _snowflake.state_store s, _snowflake.recorded_key(s.tbl, s.record) key
     WHERE s.first_id IS NOT NULL AND _snowflake.owns(s.tbl) IS NOT TRUE

@@ -1,5 +1,6 @@
 #include "pg/planner/conditions.h"
 
+#include "pg/planner/old_keys/floors.h"
 #include "pg/planner/once.h"
 #include "pg/planner/rewrite.h"
 #include "pg/planner/wrappers.h"
@@ -24,8 +25,9 @@ bool is_foreign(PlannerInfo* root, const RelOptInfo* rel) {
 }
 
 List* rewrite_conjuncts(PlannerInfo* root, RelOptInfo* rel, List* conjuncts) {
-    conjuncts = needs_filters(root, rel) ? add_bounds({root, rel, Joins::kNone}, conjuncts)
-                                         : replace_filters({root, rel, Joins::kRanges}, conjuncts);
+    conjuncts = needs_filters(root, rel)
+                    ? add_bounds({root, rel, Joins::kNone}, conjuncts)
+                    : with_floors_absorbed(replace_filters({root, rel, Joins::kRanges}, conjuncts));
     return is_foreign(root, rel) ? with_bounds_to_send(root, rel, conjuncts) : conjuncts;
 }
 

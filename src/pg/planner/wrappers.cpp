@@ -2,6 +2,7 @@
 
 #include "pg/base/catalog.h"
 #include "pg/planner/expressions.h"
+#include "pg/planner/points.h"
 #include "pg/planner/wrappers.h"
 
 namespace snowflake {
@@ -101,17 +102,25 @@ void wrap(WrappedTime& time, const Wrapper& wrapper, List* arguments) {
     time.always_exact = time.always_exact && is_always_exact(wrapper, arguments);
 }
 
+struct Call {
+    Oid function;  // InvalidOid if the expression is neither a call nor an operator
+    List* arguments;
+};
+
+Call call_in(void* expression) {
+    if (const auto* call = NODE_AS(FuncExpr, expression)) return {call->funcid, call->args};
+    const auto* operation = NODE_AS(OpExpr, expression);
+    return operation != nullptr ? Call{operation->opfuncid, operation->args} : Call{};
+}
+
 template <typename IsWanted>
 WrappedTime* unwrap(void* expression, IsWanted is_wanted, int depth_left) {
     if (is_wanted(as_expr(expression))) {
         const WrappedTime bare{as_time_call(expression), NIL, false, true, as_expr(expression)};
         return shallow_copy(&bare);
     }
-    const auto* call = NODE_AS(FuncExpr, expression);
-    const auto* operation = NODE_AS(OpExpr, expression);
-    if ((call == nullptr && operation == nullptr) || depth_left == 0) return nullptr;
-    const Oid function = call != nullptr ? call->funcid : operation->opfuncid;
-    List* arguments = call != nullptr ? call->args : operation->args;
+    const auto [function, arguments] = call_in(expression);
+    if (!OidIsValid(function) || depth_left == 0) return nullptr;
     for (const Wrapper& wrapper : kWrappers) {
         if (wrapper.function != function || !keeps_order(wrapper, arguments)) continue;
         WrappedTime* time =
@@ -157,6 +166,28 @@ FuncExpr* as_time_call(void* node) {
 
 bool may_hide_time(const FuncExpr* call) {
     return call->funcid == catalog().key_time && constant_id(lthird(call->args)) != kNoFloor;
+}
+
+bool is_surely_finite(void* value) {
+    check_stack_depth();
+    if (const Const* constant = known_value(value)) {
+        const Oid type = constant->consttype;
+        if (type == TEXTOID) return true;  // a unit or a zone
+        if (!can_compare(type, BTEqualStrategyNumber, type) || scalar_type(type) != type)
+            return false;
+        const Span point = passing_points(type, BTEqualStrategyNumber, constant->constvalue, type);
+        return std::abs(point.from) < kFar / 2;
+    }
+    if (is_present_time(as_node(value))) return true;
+    const auto [function, arguments] = call_in(value);
+    const auto is_it = [function = function](const Wrapper& wrapper) {
+        return wrapper.function == function;
+    };
+    if (std::none_of(kWrappers, kWrappers + lengthof(kWrappers), is_it)) return false;
+    for (Node* argument : Each<Node>{arguments}) {
+        if (!is_surely_finite(argument)) return false;
+    }
+    return true;
 }
 
 bool mentions_time_call(void* node) {

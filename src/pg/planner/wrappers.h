@@ -56,6 +56,10 @@ FuncExpr* as_time_call(void* node);
 // Whether such a call gives NULL for old keys: see old_keys/README.md.
 bool may_hide_time(const FuncExpr* call);
 
+// Whether a value cannot be infinite, because only wrappers make it of the present time and of
+// finite constants, as in "now() - interval '1 day'".
+bool is_surely_finite(void* value);
+
 // Whether an expression, or a list of them, calls snowflake_timestamp.
 bool mentions_time_call(void* node);
 

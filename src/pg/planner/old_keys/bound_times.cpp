@@ -11,14 +11,6 @@
 namespace snowflake {
 namespace {
 
-const FuncExpr* as_bound_call(void* node) {
-    const auto* call = NODE_AS(FuncExpr, node);
-    for (int i = 0; call != nullptr && i < 2; ++i) {
-        if (call->funcid == catalog().min_id[i] || call->funcid == catalog().max_id[i]) return call;
-    }
-    return nullptr;
-}
-
 Expr* truth(bool value) {
     return as_expr(makeBoolConst(value, false));
 }
@@ -132,6 +124,14 @@ struct Search {
 };
 
 }  // namespace
+
+const FuncExpr* as_bound_call(void* node) {
+    const auto* call = NODE_AS(FuncExpr, node);
+    for (int i = 0; call != nullptr && i < 2; ++i) {
+        if (call->funcid == catalog().min_id[i] || call->funcid == catalog().max_id[i]) return call;
+    }
+    return nullptr;
+}
 
 Expr* settled_by_time(const OldKeys& keys, Expr* time) {
     if (const Const* known = known_value(time))

@@ -5,6 +5,9 @@
 
 namespace snowflake {
 
+// The node as a call of snowflake_min_id or snowflake_max_id, or null.
+const FuncExpr* as_bound_call(void* node);
+
 // An expression for whether the record settles a comparison with `time`.
 Expr* settled_by_time(const OldKeys& keys, Expr* time);
 

@@ -56,6 +56,18 @@ Node* replace_part(Node* node, void* context) {
 struct Settler {
     PlannerInfo* root;
     bool decoded_elsewhere;
+    const Node* conjunct;  // for which false is as good as NULL
+    const Node* clause = nullptr;
+
+    // "time > value" is settled as true only by an infinite value. Most are plainly not, and then
+    // the floor can be a constant.
+    bool is_never_true(const Comparison& comparison, bool is_left, void* value) const {
+        const int strategy =
+            strategy_of(comparison, exprType(as_node(comparison.side(is_left))), is_left);
+        return clause == conjunct &&
+               (strategy == BTGreaterStrategyNumber || strategy == BTGreaterEqualStrategyNumber) &&
+               is_surely_finite(value);
+    }
 
     // The call may be shared with another place in the query, so it is replaced and not changed.
     static void replace(const Comparison& comparison, bool is_left, Replacement replacement) {
@@ -64,7 +76,9 @@ struct Settler {
 
     void in_decoded(const Comparison& comparison, bool is_left) const {
         const WrappedTime* time = as_wrapped(comparison.side(is_left), hides_old_keys);
-        if (time == nullptr) return;
+        if (time == nullptr ||
+            (!time->falls && is_never_true(comparison, is_left, comparison.side(!is_left))))
+            return;
         List* arguments = list_copy(time->call->args);
         const std::optional<OldKeys> keys = old_keys_in(level_of(root), linitial(arguments));
         Expr* settled = keys ? settled_by_filter(*keys, comparison, *time, is_left) : nullptr;
@@ -77,7 +91,9 @@ struct Settler {
     // Any time before the activation can stand in for the NULL.
     void in_passed(const Comparison& comparison, bool is_left) const {
         const WrappedTime* time = as_wrapped(comparison.side(is_left), is_passed_time);
-        if (time == nullptr) return;
+        if (time == nullptr ||
+            (!time->falls && is_never_true(comparison, is_left, comparison.side(!is_left))))
+            return;
         const std::optional<OldKeys> keys = old_keys_behind_null(level_of(root), time->time);
         Expr* settled = keys ? settled_by_filter(*keys, comparison, *time, is_left) : nullptr;
         if (settled == nullptr) return;
@@ -96,7 +112,10 @@ struct Settler {
         const std::optional<OldKeys> keys = old_keys_in(level_of(root), id);
         Expr* settled = keys ? settled_by_bound(root, *keys, comparison.side(!is_left)) : nullptr;
         if (settled == nullptr) return;
-        Expr* floor = floor_unless(settled, keys->last + 1);
+        const FuncExpr* bound = as_bound_call(comparison.side(!is_left));
+        const bool never =
+            bound != nullptr && is_never_true(comparison, is_left, linitial(bound->args));
+        Expr* floor = never ? id_constant(keys->last + 1) : floor_unless(settled, keys->last + 1);
         comparison.set_side(is_left,
                             call_of(catalog().key_or_null, INT8OID, list_make2(id, floor)));
     }
@@ -107,7 +126,8 @@ bool settle(Node* node, void* context) {
     expression_tree_walker(node, as_walker(settle), context);
     const std::optional<Comparison> comparison = as_comparison(node);
     if (!comparison) return false;
-    const auto* settler = static_cast<Settler*>(context);
+    auto* settler = static_cast<Settler*>(context);
+    settler->clause = node;
     for (const bool is_left : {true, false}) {
         settler->in_decoded(*comparison, is_left);
         settler->in_key(*comparison, is_left);
@@ -119,18 +139,19 @@ bool settle(Node* node, void* context) {
 }  // namespace
 
 void settle_comparisons(PlannerInfo* root, void* expression, bool decoded_elsewhere) {
-    Settler settler{root, decoded_elsewhere};
+    Settler settler{root, decoded_elsewhere, nullptr};
     settle(as_node(expression), &settler);
 }
 
 // An equality is never settled as true, and left as it is it can still be hashed.
 void settle_conjunct(PlannerInfo* root, Expr* clause, bool decoded_elsewhere) {
+    Settler settler{root, decoded_elsewhere, as_node(clause)};
     const std::optional<Comparison> comparison = as_comparison(clause);
-    const bool is_equality =
-        comparison && !comparison->all && get_oprrest(comparison->operation) == F_EQSEL;
-    if (!is_equality) return settle_comparisons(root, clause, decoded_elsewhere);
-    settle_comparisons(root, list_make2(comparison->side(true), comparison->side(false)),
-                       decoded_elsewhere);
+    if (comparison && !comparison->all && get_oprrest(comparison->operation) == F_EQSEL) {
+        expression_tree_walker(as_node(clause), as_walker(settle), &settler);
+    } else {
+        settle(as_node(clause), &settler);
+    }
 }
 
 bool is_passed_time(Expr* time) {

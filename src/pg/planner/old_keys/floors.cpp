@@ -9,6 +9,9 @@
 namespace snowflake {
 namespace {
 
+// The place in the query's text of a constant floor, which tells it from a user's own bound.
+constexpr int kFloorsPlace = -2;
+
 bool has_floor(Expr* time) {
     const FuncExpr* call = as_time_call(time);
     return call != nullptr && may_hide_time(call) && is_repeatable(linitial(call->args));
@@ -24,7 +27,11 @@ struct Floors {
 
     Expr* clause() const {
         // The others are no higher than that.
-        if (constant != kNoFloor) return compare_id(id, kLower, id_constant(constant));
+        if (constant != kNoFloor) {
+            Expr* floor = id_constant(constant);
+            castNode(Const, floor)->location = kFloorsPlace;
+            return compare_id(id, kLower, floor);
+        }
         if (list_length(others) == 1) return compare_id(id, kLower, as_expr(linitial(others)));
         MinMaxExpr* highest = makeNode(MinMaxExpr);
         highest->minmaxtype = INT8OID;
@@ -97,7 +104,44 @@ struct Conjunction {
     }
 };
 
+// The clause as "id >= bound" or "id > bound", or null.
+OpExpr* as_lower_bound(Expr* clause) {
+    auto* bound = NODE_AS(OpExpr, clause);
+    return bound != nullptr && (bound->opfuncid == F_INT8GE || bound->opfuncid == F_INT8GT)
+               ? bound
+               : nullptr;
+}
+
+// Makes `bound` imply `floor`, if it can. Returns whether it does.
+bool absorb(OpExpr* bound, const OpExpr* floor) {
+    if (bound == nullptr || bound == floor || !equal(linitial(bound->args), linitial(floor->args)))
+        return false;
+    const int64_t least = DatumGetInt64(lsecond_node(Const, floor->args)->constvalue) -
+                          (bound->opfuncid == F_INT8GT ? 1 : 0);
+    void* value = lsecond(bound->args);
+    if (IsA(value, Const)) return constant_id(value) >= least;
+    if (!is_fixed(value)) return false;
+    const auto* call = NODE_AS(FuncExpr, value);
+    if (call != nullptr && call->funcid == catalog().key_bound) value = linitial(call->args);
+    lsecond(bound->args) = call_of(F_INT8LARGER, INT8OID, list_make2(value, id_constant(least)));
+    return true;
+}
+
 }  // namespace
+
+List* with_floors_absorbed(List* conjuncts) {
+    for (Expr* clause : Each<Expr>{list_copy(conjuncts)}) {
+        const OpExpr* floor = as_lower_bound(clause);
+        const Const* value = floor != nullptr ? known_value(lsecond(floor->args)) : nullptr;
+        if (value == nullptr || value->location != kFloorsPlace) continue;
+        for (Expr* other : Each<Expr>{conjuncts}) {
+            if (!absorb(as_lower_bound(other), floor)) continue;
+            conjuncts = list_delete_ptr(list_copy(conjuncts), clause);
+            break;
+        }
+    }
+    return conjuncts;
+}
 
 List* with_floors_beside(List* conjuncts) {
     check_stack_depth();
@@ -108,7 +152,7 @@ List* with_floors_beside(List* conjuncts) {
         Expr* clause = floors->clause();
         if (!list_member(conjuncts, clause)) first = lappend(first, clause);
     }
-    return list_concat(first, conjuncts);
+    return first != NIL ? with_floors_absorbed(list_concat(first, conjuncts)) : conjuncts;
 }
 
 }  // namespace snowflake

@@ -10,4 +10,8 @@ namespace snowflake {
 // conjuncts for which the two are the same, such as a WHERE clause.
 List* with_floors_beside(List* conjuncts);
 
+// Drops a constant floor where another lower bound can do its work. A second bound on a column
+// would add a fifth to the time of a short query.
+List* with_floors_absorbed(List* conjuncts);
+
 }  // namespace snowflake

@@ -1,5 +1,6 @@
 #include "pg/planner/old_keys/given_bounds.h"
 
+#include "pg/base/catalog.h"
 #include "pg/types/layout_type.h"
 
 namespace snowflake {
@@ -19,9 +20,14 @@ bool is_near(const Bound& bound, int64_t id) {
     return id == bound.id || (id >= 0 && bound.id >= 0 && std::abs(id - bound.id) <= bound.leeway);
 }
 
+// The extension's own routines use an alias, and mean their bounds as numbers.
+bool is_users_call(FunctionCallInfo fcinfo) {
+    load_catalog();
+    return fcinfo->flinfo != nullptr && is_bound_function(fcinfo->flinfo->fn_oid);
+}
+
 bool is_being_folded(FunctionCallInfo fcinfo) {
-    const auto* call =
-        NODE_AS(FuncExpr, fcinfo->flinfo != nullptr ? fcinfo->flinfo->fn_expr : nullptr);
+    const auto* call = NODE_AS(FuncExpr, fcinfo->flinfo->fn_expr);
     return call != nullptr && IsA(linitial(call->args), Const) && IsA(llast(call->args), Const);
 }
 
@@ -30,6 +36,7 @@ bool is_being_folded(FunctionCallInfo fcinfo) {
 // Times outside the layout give -1, 0 and the largest bigint, which queries also use as numbers. So
 // those count only where they were folded, and with no leeway.
 void note_bound(FunctionCallInfo fcinfo, int64_t id) {
+    if (!is_users_call(fcinfo)) return;
     const bool is_inside = id > 0 && id < INT64_MAX;
     if (is_being_folded(fcinfo)) {
         const int64_t tick = layout_arg(fcinfo, 1).first_id_of(1);

@@ -26,6 +26,22 @@ std::optional<int64_t> constant_id(void* expression) {
     return DatumGetInt64(constant->constvalue);
 }
 
+List* elements_of(const Const* array) {
+    ArrayType* values = DatumGetArrayTypeP(array->constvalue);
+    int16 length = 0;
+    bool by_value = false;
+    get_typlenbyval(ARR_ELEMTYPE(values), &length, &by_value);
+    List* elements = NIL;
+    Datum value = 0;
+    bool is_null = false;
+    for (auto* each = array_create_iterator(values, 0, nullptr);
+         array_iterate(each, &value, &is_null);) {
+        elements = lappend(elements, makeConst(ARR_ELEMTYPE(values), -1, InvalidOid, length, value,
+                                               is_null, by_value));
+    }
+    return elements;
+}
+
 Expr* call_of(Oid function, Oid type, List* arguments) {
     return as_expr(makeFuncExpr(function, type, static_cast<List*>(copyObjectImpl(arguments)),
                                 InvalidOid, InvalidOid, COERCE_EXPLICIT_CALL));

@@ -19,6 +19,9 @@ Expr* text_constant(const char* text);
 // The value of a bigint constant; none for NULL, or any other expression.
 std::optional<int64_t> constant_id(void* expression);
 
+// The elements of an array that is not NULL, as constants.
+List* elements_of(const Const* array);
+
 // A call with copies of the arguments.
 Expr* call_of(Oid function, Oid type, List* arguments);
 

@@ -1,6 +1,7 @@
 #include "pg/planner/rewrite.h"
 
 #include "pg/base/catalog.h"
+#include "pg/planner/expressions.h"
 #include "pg/planner/filter_bounds.h"
 #include "pg/planner/once.h"
 
@@ -32,18 +33,7 @@ List* listed_elements(Node* array) {
     if (constant == nullptr) return NIL;
     ArrayType* values = DatumGetArrayTypeP(constant->constvalue);
     if (ArrayGetNItems(ARR_NDIM(values), ARR_DIMS(values)) > kMostListed) return NIL;
-    int16 length = 0;
-    bool by_value = false;
-    get_typlenbyval(ARR_ELEMTYPE(values), &length, &by_value);
-    List* elements = NIL;
-    Datum value = 0;
-    bool is_null = false;
-    for (auto* each = array_create_iterator(values, 0, nullptr);
-         array_iterate(each, &value, &is_null);) {
-        elements = lappend(elements, makeConst(ARR_ELEMTYPE(values), -1, InvalidOid, length, value,
-                                               is_null, by_value));
-    }
-    return elements;
+    return elements_of(constant);
 }
 
 // The arms of an OR, or of the OR that "time IN (a, b)" stands for; NIL for any other clause.

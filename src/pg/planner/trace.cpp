@@ -62,6 +62,8 @@ void* alternatives(Node* node) {
             return linitial(castNode(NullIfExpr, node)->args);
         case T_ArrayExpr:
             return castNode(ArrayExpr, node)->elements;
+        case T_SubscriptingRef:
+            return castNode(SubscriptingRef, node)->refexpr;
         case T_CaseExpr:
             return list_make2(castNode(CaseExpr, node)->args, castNode(CaseExpr, node)->defresult);
         case T_CaseWhen:
@@ -129,6 +131,14 @@ bool keeps_value(const Level* level, Node* node) {
            IsA(node, FuncExpr);
 }
 
+// From 1; 0 if the list does not have it.
+int place_in(const List* numbers, const Param* parameter) {
+    for (int i = 0; i < list_length(numbers); ++i) {
+        if (list_nth_int(numbers, i) == parameter->paramid) return i + 1;
+    }
+    return 0;
+}
+
 struct Search {
     List* found = NIL;
     List* targets_seen = NIL;  // CTEs that each use the last one twice would take exponential time
@@ -166,6 +176,8 @@ struct Search {
                 return end_at(level, link);
             in_query(level, NODE_AS(Query, link->subselect), 1);
         } else if (auto* plan = NODE_AS(SubPlan, value)) {
+            if (plan->subLinkType != EXPR_SUBLINK && plan->subLinkType != ARRAY_SUBLINK)
+                return end_at(level, plan);
             in_plan(level, plan, 1);
         } else if (auto* parameter = NODE_AS(Param, value)) {
             in_parameter(level, parameter);
@@ -202,13 +214,15 @@ struct Search {
 
     // What is left of a subquery, or of an outer query's column, once it has been planned.
     void in_planners_parameter(const Level* level, Param* parameter) {
+        if (const int number = level->tested_plan != nullptr
+                                   ? place_in(level->tested_plan->paramIds, parameter)
+                                   : 0)
+            return in_plan(level, level->tested_plan, number);
         for (const Level* owner = level; owner != nullptr; owner = owner->outer) {
             if (owner->root == nullptr) continue;
             for (auto* plan : Each<SubPlan>{owner->root->init_plans}) {
-                for (int i = 0; i < list_length(plan->setParam); ++i) {
-                    if (list_nth_int(plan->setParam, i) == parameter->paramid)
-                        return in_plan(owner, plan, i + 1);
-                }
+                if (const int number = place_in(plan->setParam, parameter))
+                    return in_plan(owner, plan, number);
             }
             for (const auto* item : Each<PlannerParamItem>{owner->root->plan_params}) {
                 if (item->paramId == parameter->paramid) return in_value(owner, item->item);
@@ -218,10 +232,8 @@ struct Search {
     }
 
     void in_plan(const Level* level, SubPlan* plan, int number) {
-        if (level->root == nullptr || plan->subLinkType == EXISTS_SUBLINK ||
-            plan->testexpr != nullptr) {
+        if (level->root == nullptr || plan->subLinkType == EXISTS_SUBLINK)
             return end_at(level, plan);
-        }
         const auto* root =
             list_nth_node(PlannerInfo, level->root->glob->subroots, plan->plan_id - 1);
         in_query(level, root->parse, number, root);

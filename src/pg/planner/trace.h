@@ -12,6 +12,7 @@ struct Level {
     const Level* outer;
     Query* tested = nullptr;  // the subquery of the IN, ANY or ALL whose comparison is being read
     const PlannerInfo* root = nullptr;  // if the query is being planned
+    SubPlan* tested_plan = nullptr;     // what has become of `tested` by then
 };
 
 const Level* level_of(const PlannerInfo* root);

@@ -112,6 +112,9 @@ CONDITIONS = [
     ("id < least(snowflake_min_id(" + SOON + "), 5000)", True, False, False),
     ("id < least(snowflake_min_id(" + PAST + "), 5000)", None, False, False),
     ("id < coalesce((SELECT 5000::bigint), snowflake_min_id(" + PAST + "))", True, False, False),
+    ("id < ALL (SELECT snowflake_min_id(" + PAST + "))", None, True, False),
+    ("id < ANY (ARRAY[snowflake_min_id('2020-01-05Z')])", None, True, False),
+    ("{t} IN (SELECT timestamptz '2019-05-01Z')", None, True, False),
     ("id < 5000", True, False, False),
     ("id < 1500000000000000000", True, True, False),
 ]

@@ -23,11 +23,12 @@ Expr* is_null(void* value) {
     return as_expr(test);
 }
 
-// The numbers in a constant: itself, or the ends of a range.
-List* numbers_in(const Const* constant) {
-    if (constant == nullptr || constant->consttype != INT8RANGEOID)
-        return constant_id(const_cast<Const*>(constant)) ? list_make1(const_cast<Const*>(constant))
-                                                         : NIL;
+// The numbers in a constant: itself, the elements of an array, or the ends of a range.
+List* numbers_in(Const* constant) {
+    if (constant->constisnull) return NIL;
+    if (constant->consttype == INT8OID) return list_make1(constant);
+    if (constant->consttype == INT8ARRAYOID) return elements_of(constant);
+    if (constant->consttype != INT8RANGEOID) return NIL;
     RangeBound ends[2];
     bool is_empty = false;
     range_deserialize(lookup_type_cache(INT8RANGEOID, TYPECACHE_RANGE_INFO),
@@ -43,13 +44,16 @@ List* numbers_in(const Const* constant) {
 // Each method answers as settled_by_bound() does.
 struct Search {
     PlannerInfo* root;
+    const Level* level;
     const OldKeys& keys;
 
-    Expr* in_constant(const Const* constant) const {
+    Expr* in_constant(Const* constant) const {
+        if (constant == nullptr) return nullptr;
         Expr* settled = nullptr;
         for (auto* number : Each<Const>{numbers_in(constant)}) {
+            if (number->constisnull) continue;
             const int64_t id = DatumGetInt64(number->constvalue);
-            const bool is_written = number->location >= 0;
+            const bool is_written = constant->location >= 0;
             std::optional<TimestampTz> time = is_written ? std::nullopt : time_of_folded_bound(id);
             if (!time && id > keys.last) time = time_of_recent_bound(id);
             if (time && !is_settled(keys.older_than, *time)) return truth(false);
@@ -89,16 +93,22 @@ struct Search {
     }
 
     Expr* in_sources(Expr* value) const {
-        bool has_parameter = false;
-        for (const auto* source : Each<Source>{sources_of(level_of(root), value)}) {
+        int given = 0;  // by the client, or as a function's variable
+        int others = 0;
+        for (const auto* source : Each<Source>{sources_of(level, value)}) {
             if (const FuncExpr* call = as_bound_call(source->value))
                 return by_size(
                     value, as_expr(eval_const_expressions(nullptr, as_node(layout_of_call(call)))));
-            if (Expr* settled = in_constant(known_value(source->value))) return settled;
-            has_parameter = has_parameter || NODE_AS(Param, source->value) != nullptr;
+            if (Expr* settled = in_constant(NODE_AS(Const, source->value))) return settled;
+            const auto* parameter = NODE_AS(Param, source->value);
+            if (parameter != nullptr && parameter->paramkind == PARAM_EXTERN) {
+                ++given;
+            } else if (NODE_AS(Const, source->value) == nullptr) {
+                ++others;
+            }
         }
-        if (!has_parameter || !has_given_bounds() || exprType(as_node(value)) != INT8OID ||
-            !is_fixed(value))
+        if (given == 0 || others > 0 || !has_given_bounds() ||
+            exprType(as_node(value)) != INT8OID || !is_fixed(value))
             return nullptr;
         Expr* time = call_of(catalog().bound_time, TIMESTAMPTZOID, list_make1(value));
         Expr* settled = make_orclause(list_make2(compare_id(value, kUpper, id_constant(keys.last)),
@@ -112,7 +122,7 @@ struct Search {
         check_stack_depth();
         if (const FuncExpr* call = as_bound_call(value))
             return settled_by_time(keys, as_expr(linitial(call->args)));
-        if (IsA(value, Const)) return in_constant(known_value(value));
+        if (IsA(value, Const)) return in_constant(castNode(Const, value));
         if (const auto* extreme = NODE_AS(MinMaxExpr, value)) return in_all(extreme->args);
         if (const auto* first = NODE_AS(CoalesceExpr, value)) return in_first(first->args);
         const auto* range = NODE_AS(FuncExpr, value);
@@ -139,8 +149,8 @@ Expr* settled_by_time(const OldKeys& keys, Expr* time) {
     return call_of(catalog().is_settled, BOOLOID, list_make2(time_constant(keys.older_than), time));
 }
 
-Expr* settled_by_bound(PlannerInfo* root, const OldKeys& keys, Expr* value) {
-    return Search{root, keys}.in_value(value);
+Expr* settled_by_bound(PlannerInfo* root, const Level* level, const OldKeys& keys, Expr* value) {
+    return Search{root, level, keys}.in_value(value);
 }
 
 }  // namespace snowflake

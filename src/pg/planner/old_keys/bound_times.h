@@ -12,6 +12,6 @@ const FuncExpr* as_bound_call(void* node);
 Expr* settled_by_time(const OldKeys& keys, Expr* time);
 
 // The same for a comparison with `value`; null if that is no bound, but a plain number.
-Expr* settled_by_bound(PlannerInfo* root, const OldKeys& keys, Expr* value);
+Expr* settled_by_bound(PlannerInfo* root, const Level* level, const OldKeys& keys, Expr* value);
 
 }  // namespace snowflake

@@ -55,6 +55,7 @@ Node* replace_part(Node* node, void* context) {
 
 struct Settler {
     PlannerInfo* root;
+    const Level* level;
     bool decoded_elsewhere;
     const Node* conjunct;  // for which false is as good as NULL
     const Node* clause = nullptr;
@@ -80,7 +81,7 @@ struct Settler {
             (!time->falls && is_never_true(comparison, is_left, comparison.side(!is_left))))
             return;
         List* arguments = list_copy(time->call->args);
-        const std::optional<OldKeys> keys = old_keys_in(level_of(root), linitial(arguments));
+        const std::optional<OldKeys> keys = old_keys_in(level, linitial(arguments));
         Expr* settled = keys ? settled_by_filter(*keys, comparison, *time, is_left) : nullptr;
         if (settled == nullptr) return;
         lthird(arguments) = floor_unless(settled, keys->last + 1);
@@ -94,7 +95,7 @@ struct Settler {
         if (time == nullptr ||
             (!time->falls && is_never_true(comparison, is_left, comparison.side(!is_left))))
             return;
-        const std::optional<OldKeys> keys = old_keys_behind_null(level_of(root), time->time);
+        const std::optional<OldKeys> keys = old_keys_behind_null(level, time->time);
         Expr* settled = keys ? settled_by_filter(*keys, comparison, *time, is_left) : nullptr;
         if (settled == nullptr) return;
         CoalesceExpr* known = makeNode(CoalesceExpr);
@@ -109,8 +110,9 @@ struct Settler {
         if (exprType(as_node(id)) != INT8OID || IsA(id, Const)) return;
         const int strategy = strategy_of(comparison, INT8OID, is_left);
         if (strategy == InvalidStrategy || strategy == BTEqualStrategyNumber) return;
-        const std::optional<OldKeys> keys = old_keys_in(level_of(root), id);
-        Expr* settled = keys ? settled_by_bound(root, *keys, comparison.side(!is_left)) : nullptr;
+        const std::optional<OldKeys> keys = old_keys_in(level, id);
+        Expr* settled =
+            keys ? settled_by_bound(root, level, *keys, comparison.side(!is_left)) : nullptr;
         if (settled == nullptr) return;
         const FuncExpr* bound = as_bound_call(comparison.side(!is_left));
         const bool never =
@@ -121,8 +123,21 @@ struct Settler {
     }
 };
 
+bool settle(Node* node, void* context);
+
+// A test that is hashed must keep each side to itself.
+bool settle_in_plan(SubPlan* plan, Settler settler) {
+    settle(as_node(plan->args), &settler);
+    Level testing = *settler.level;
+    testing.tested_plan = plan;
+    settler.level = &testing;
+    return !plan->useHashTable && settle(plan->testexpr, &settler);
+}
+
 bool settle(Node* node, void* context) {
     if (node == nullptr) return false;
+    if (auto* plan = NODE_AS(SubPlan, node))
+        return settle_in_plan(plan, *static_cast<Settler*>(context));
     expression_tree_walker(node, as_walker(settle), context);
     const std::optional<Comparison> comparison = as_comparison(node);
     if (!comparison) return false;
@@ -139,13 +154,13 @@ bool settle(Node* node, void* context) {
 }  // namespace
 
 void settle_comparisons(PlannerInfo* root, void* expression, bool decoded_elsewhere) {
-    Settler settler{root, decoded_elsewhere, nullptr};
+    Settler settler{root, level_of(root), decoded_elsewhere, nullptr};
     settle(as_node(expression), &settler);
 }
 
 // An equality is never settled as true, and left as it is it can still be hashed.
 void settle_conjunct(PlannerInfo* root, Expr* clause, bool decoded_elsewhere) {
-    Settler settler{root, decoded_elsewhere, as_node(clause)};
+    Settler settler{root, level_of(root), decoded_elsewhere, as_node(clause)};
     const std::optional<Comparison> comparison = as_comparison(clause);
     if (comparison && !comparison->all && get_oprrest(comparison->operation) == F_EQSEL) {
         expression_tree_walker(as_node(clause), as_walker(settle), &settler);

@@ -31,15 +31,74 @@ LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN CASE WHEN ts IS NOT NULL AND layout IS NOT NULL
             THEN coalesce(_snowflake.lower_bound(ts, true, layout), 9223372036854775807) END;
 
+-- Old keys are below every bound, so `id < snowflake_min_id(t)` would take their rows for older than any t. For a
+-- statement that is written so, this gives the time from which that is true; otherwise NULL. It runs in planning.
+CREATE FUNCTION _snowflake.settled_from() RETURNS timestamptz
+LANGUAGE plpgsql IMMUTABLE PARALLEL SAFE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    bound CONSTANT text := '(?:\(\s*select\s+)?(?:[\w"]+\.)?"?snowflake_m(?:in|ax)_id"?\s*';
+    statement text;
+    flat text;
+BEGIN
+    IF NOT EXISTS (SELECT FROM _snowflake.old_key_records) THEN
+        RETURN NULL;
+    END IF;
+    statement := _snowflake.planned_statement();
+    flat := regexp_replace(statement, bound || _snowflake.parentheses_pattern(), '@', 'g');
+    flat := regexp_replace(flat, '@\)?\s*>=?\s*(?:[\w"]+\.)*([\w"]+)', '\1 < @', 'g');
+    IF flat !~ '<=?\s*@' OR flat ~ '\msnowflake_timestamp"?\s*\([^()]*\)\s*(is\s+not\s+null|[<>])' THEN
+        RETURN NULL;
+    END IF;
+    RETURN (
+        WITH bounded AS (
+            SELECT btrim(m[1], '"') AS col FROM regexp_matches(flat, '([\w"]+)\s*<=?\s*@', 'g') m
+            EXCEPT  -- with a lower bound too, it is a range
+            SELECT btrim(coalesce(m[1], m[2]), '"')
+            FROM regexp_matches(flat, '([\w"]+)\s*(?:>|\sbetween\M)|[^\s<]\s*<=?\s*(?:[\w"]+\.)*([\w"]+)', 'g') m)
+        SELECT max(c.older_than) FROM (
+            SELECT max(old.older_than) AS older_than
+            FROM bounded b, _snowflake.locked_relations() l
+                JOIN pg_class t ON t.oid = l.rel AND t.relkind IN ('r', 'p')
+                JOIN pg_attribute a ON a.attrelid = l.rel, _snowflake.old_keys(l.rel, a.attname) old
+            WHERE lower(a.attname) = b.col AND _snowflake.has_name(statement, t.relname)
+            -- Of several tables with a column of that name, the statement may mean one that has no old keys.
+            GROUP BY b.col HAVING every(old.older_than IS NOT NULL) OR bool_or(old.older_than IS NOT NULL AND l.writes)
+        ) c);
+END
+$$;
+
+CREATE FUNCTION _snowflake.refuse_bound(ts timestamptz, settled_from timestamptz) RETURNS bigint
+LANGUAGE plpgsql IMMUTABLE STRICT PARALLEL SAFE COST 1 SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RAISE invalid_parameter_value USING
+        MESSAGE = format('cannot tell whether rows with old keys are from before %s', ts),
+        DETAIL = format('The column has keys from before it generated IDs. They hold no time, and their rows are only '
+                        'known to be older than %s.', settled_from),
+        HINT = 'To leave those rows out, add the condition that snowflake_timestamp() of the column IS NOT NULL.';
+END
+$$;
+
+CREATE FUNCTION _snowflake.settled_min_id(ts timestamptz, layout snowflake_layout, settled_from timestamptz)
+RETURNS bigint LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN CASE WHEN ts < settled_from THEN _snowflake.refuse_bound(ts, settled_from)
+            ELSE _snowflake.min_id(ts, layout) END;
+
+CREATE FUNCTION _snowflake.settled_max_id(ts timestamptz, layout snowflake_layout, settled_from timestamptz)
+RETURNS bigint LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN CASE WHEN ts < settled_from THEN _snowflake.refuse_bound(ts, settled_from)
+            ELSE _snowflake.upper_bound(ts, true, layout) END;
+
 CREATE FUNCTION snowflake_min_id(ts timestamptz, layout snowflake_layout) RETURNS bigint
-LANGUAGE sql IMMUTABLE PARALLEL SAFE RETURN _snowflake.min_id(ts, layout);
+LANGUAGE sql IMMUTABLE PARALLEL SAFE RETURN _snowflake.settled_min_id(ts, layout, _snowflake.settled_from());
 CREATE FUNCTION snowflake_min_id(ts timestamptz) RETURNS bigint
-LANGUAGE sql IMMUTABLE PARALLEL SAFE RETURN _snowflake.min_id(ts, 'default');
+LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN _snowflake.settled_min_id(ts, _snowflake.assumed_layout('snowflake_min_id'), _snowflake.settled_from());
 
 CREATE FUNCTION snowflake_max_id(ts timestamptz, layout snowflake_layout) RETURNS bigint
-LANGUAGE sql IMMUTABLE PARALLEL SAFE RETURN _snowflake.upper_bound(ts, true, layout);
+LANGUAGE sql IMMUTABLE PARALLEL SAFE RETURN _snowflake.settled_max_id(ts, layout, _snowflake.settled_from());
 CREATE FUNCTION snowflake_max_id(ts timestamptz) RETURNS bigint
-LANGUAGE sql IMMUTABLE PARALLEL SAFE RETURN _snowflake.upper_bound(ts, true, 'default');
+LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN _snowflake.settled_max_id(ts, _snowflake.assumed_layout('snowflake_max_id'), _snowflake.settled_from());
 
 -- A field's value, moved to its place in an ID.
 CREATE FUNCTION _snowflake.placed(layout _snowflake.parsed_layout, field text, value int, bits int, shift int)
@@ -75,7 +134,8 @@ END
 $$;
 
 CREATE FUNCTION snowflake_compose(
-    ts timestamptz, worker int, sequence int, layout snowflake_layout DEFAULT 'default', datacenter int DEFAULT 0)
+    ts timestamptz, worker int, sequence int,
+    layout snowflake_layout DEFAULT _snowflake.assumed_layout('snowflake_compose'), datacenter int DEFAULT 0)
 RETURNS bigint
 LANGUAGE sql IMMUTABLE STRICT PARALLEL SAFE
 RETURN _snowflake.compose_parsed(ts, worker, sequence, _snowflake.parse(layout), datacenter);

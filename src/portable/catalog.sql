@@ -1,4 +1,4 @@
--- What the partition functions need, and the extension does in C.
+-- What the extension reads from the catalogs and the planner in C.
 
 CREATE FUNCTION _snowflake.partition_key(parent regclass) RETURNS name
 LANGUAGE plpgsql STRICT SET search_path = pg_catalog, pg_temp AS $$
@@ -128,3 +128,115 @@ EXCEPTION WHEN lock_not_available THEN
     RETURN false;
 END
 $$;
+
+-- A column, and those whose values it has: its parent tables' columns, and the keys that it references.
+CREATE FUNCTION _snowflake.source_columns(of_rel oid, of_col name) RETURNS TABLE (rel oid, col name)
+LANGUAGE sql STABLE STRICT ROWS 2 SET search_path = pg_catalog, pg_temp AS $$
+    WITH RECURSIVE source (rel, col) AS (
+        SELECT of_rel, of_col COLLATE "C"
+        UNION
+        SELECT next.* FROM source s, LATERAL (
+            SELECT i.inhparent, s.col FROM pg_inherits i WHERE i.inhrelid = s.rel
+            UNION ALL
+            SELECT c.confrelid, referenced.attname
+            FROM pg_constraint c JOIN pg_attribute a ON a.attrelid = c.conrelid AND a.attname = s.col
+                JOIN pg_attribute referenced ON referenced.attrelid = c.confrelid
+                    AND referenced.attnum = c.confkey[array_position(c.conkey, a.attnum)]
+            WHERE c.conrelid = s.rel AND c.contype = 'f') next)
+    TABLE source
+$$;
+
+-- Whether SQL text has a name as a word of its own, in any case.
+CREATE FUNCTION _snowflake.has_name(sql text, name text) RETURNS boolean
+LANGUAGE sql IMMUTABLE
+RETURN strpos(lower(sql COLLATE "C"), lower(name COLLATE "C")) > 0
+    AND sql COLLATE "C" ~* ('(^|\W)' || regexp_replace(name COLLATE "C", '[!-/:-@[-^`{-~]', '\\\&', 'g') || '(\W|$)');
+
+-- The forms of our functions that a call with no layout reaches, or with `every_form` all of them; and the functions
+-- that call those. The server notes nothing of what a quoted body calls, so that is searched for the name.
+CREATE FUNCTION _snowflake.callers(names text[], every_form boolean) RETURNS oid[]
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan AS $$
+BEGIN
+    RETURN ARRAY(
+        WITH RECURSIVE caller AS (
+            SELECT p.oid, p.proname FROM pg_proc p JOIN pg_type t ON t.typnamespace = p.pronamespace
+            WHERE t.oid = _snowflake.layout_type() AND p.proname = ANY (names::name[])
+                AND (every_form OR p.pronargs = 1 OR p.pronargdefaults > 0)
+            UNION
+            SELECT next.* FROM caller c, LATERAL (
+                SELECT p.oid, p.proname FROM pg_depend d JOIN pg_proc p ON p.oid = d.objid
+                WHERE (d.refclassid, d.refobjid, d.classid) = ('pg_proc'::regclass, c.oid, 'pg_proc'::regclass)
+                UNION ALL
+                SELECT p.oid, p.proname FROM pg_proc p
+                WHERE p.oid >= 16384 AND p.pronamespace <> '_snowflake'::regnamespace AND p.provolatile <> 'v'
+                    AND _snowflake.has_name(p.prosrc, c.proname)) next)
+        SELECT oid FROM caller);
+END
+$$;
+
+-- The stored definitions that call one of some functions, each with its table or view.
+CREATE FUNCTION _snowflake.definitions(functions oid[]) RETURNS TABLE (rel oid, kind text, class oid, id oid, part int)
+LANGUAGE plpgsql STABLE ROWS 3 SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan AS $$
+BEGIN
+    RETURN QUERY
+    SELECT DISTINCT home.rel,
+        CASE WHEN d.objsubid > 0 OR d.classid = 'pg_attrdef'::regclass AND home.deptype = 'i' THEN 'generated column'
+             WHEN d.classid = 'pg_class'::regclass AND d.objid = home.rel THEN 'partition key'
+             WHEN d.classid = 'pg_class'::regclass THEN 'index'
+             WHEN d.classid IN ('pg_constraint'::regclass, 'pg_statistic_ext'::regclass) THEN 'check or statistics'
+             ELSE 'query' END,
+        d.classid, d.objid, d.objsubid
+    FROM pg_depend d, LATERAL (
+        SELECT o.refobjid, o.deptype FROM pg_depend o
+        WHERE (o.classid, o.objid, o.refclassid) = (d.classid, d.objid, 'pg_class'::regclass)
+            AND o.deptype IN ('a', 'i') AND NOT EXISTS (
+                SELECT FROM pg_class c WHERE (d.classid, d.objid) = (c.tableoid, c.oid) AND c.relkind IN ('r', 'p'))
+        UNION ALL
+        SELECT c.oid, 'a' FROM pg_class c WHERE (d.classid, d.objid) = (c.tableoid, c.oid) AND c.relkind IN ('r', 'p')
+        UNION ALL
+        SELECT o.objid, 'a' FROM pg_constraint c JOIN pg_depend o  -- a domain's check
+            ON (o.refclassid, o.refobjid, o.classid) = ('pg_type'::regclass, c.contypid, 'pg_class'::regclass)
+        WHERE (d.classid, d.objid) = (c.tableoid, c.oid) OFFSET 0) home (rel, deptype)
+    WHERE d.refclassid = 'pg_proc'::regclass AND d.refobjid = ANY (functions);
+END
+$$;
+
+-- While a statement is planned, these include all that it uses.
+CREATE FUNCTION _snowflake.locked_relations() RETURNS TABLE (rel oid, writes boolean)
+LANGUAGE sql STABLE ROWS 10 SET search_path = pg_catalog, pg_temp AS $$
+    SELECT l.relation, bool_or(l.mode = 'RowExclusiveLock') FROM pg_locks l
+    WHERE l.pid = pg_backend_pid() AND l.locktype = 'relation' GROUP BY l.relation
+$$;
+
+-- The text of the statement that is being planned, in lower case, without comments, and with ? for each string. It is
+-- empty for a PL/pgSQL expression. Call this in an assignment of its own, or it finds the statement that calls it.
+CREATE FUNCTION _snowflake.planned_statement() RETURNS text
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    context text;
+    frame text[];
+    sql text := current_query();
+BEGIN
+    GET DIAGNOSTICS context = PG_CONTEXT;
+    frame := regexp_match(context, '\n(?:SQL function "(?!snowflake_|settled_)([^\n]*)" (?:during startup|statement)'
+                                   '|SQL statement "((?:(?!"\n(?:PL/pg)?SQL ).)*)|(?:PL/pg)?SQL (?:expr|assign))');
+    IF frame[1] IS NOT NULL THEN
+        SELECT string_agg(coalesce(pg_get_function_sqlbody(p.oid), p.prosrc), ';') INTO sql
+        FROM pg_proc p WHERE p.proname = frame[1]::name AND p.provolatile <> 'i';
+    ELSIF frame IS NOT NULL THEN
+        sql := frame[2];
+    ELSIF sql ~* '^\s*(explain\M.*)?execute\M' THEN
+        SELECT string_agg(s.statement, ';') INTO sql
+        FROM pg_prepared_statements s WHERE s.from_sql AND _snowflake.has_name(current_query(), s.name);
+    END IF;
+    IF sql IS NULL OR sql !~* 'snowflake_' THEN
+        RETURN '';
+    END IF;
+    sql := regexp_replace(sql, '(''[^'']*'')|--[^\n]*|/\*(?:[^*]|\*+[^*/])*\*+/', '\1 ', 'g');
+    RETURN lower(regexp_replace(sql, '''[^'']*''', '?', 'g') COLLATE "C");
+END
+$$;
+
+-- A regular expression for parentheses and all that is in them, to a depth of five.
+CREATE FUNCTION _snowflake.parentheses_pattern() RETURNS text
+LANGUAGE sql IMMUTABLE RETURN repeat('\((?:[^()]|', 4) || '\([^()]*\)' || repeat(')*\)', 4);

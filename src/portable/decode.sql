@@ -1,9 +1,11 @@
 -- The planner expands these in place, and with a constant layout only shifts and one range check remain. It would
 -- not expand a STRICT function that has a CASE, so they yield NULL for NULL by themselves.
 
+CREATE FUNCTION _snowflake.has_room(layout _snowflake.parsed_layout, id bigint) RETURNS boolean
+LANGUAGE sql IMMUTABLE PARALLEL SAFE RETURN (layout).last_id = 9223372036854775807 OR id <= (layout).last_id;
+
 CREATE FUNCTION _snowflake.holds(layout _snowflake.parsed_layout, id bigint) RETURNS boolean
-LANGUAGE sql IMMUTABLE PARALLEL SAFE
-RETURN id >= 0 AND ((layout).last_id = 9223372036854775807 OR id <= (layout).last_id);
+LANGUAGE sql IMMUTABLE PARALLEL SAFE RETURN id >= 0 AND _snowflake.has_room(layout, id);
 
 CREATE FUNCTION _snowflake.refuse_id(id bigint, layout _snowflake.parsed_layout) RETURNS int
 LANGUAGE plpgsql IMMUTABLE STRICT PARALLEL SAFE COST 1 SET search_path = pg_catalog, pg_temp AS $$
@@ -42,13 +44,21 @@ BEGIN
 END
 $$;
 
+-- For a value below end_of_old_keys(). Usually all of those are old keys, and the first test is folded.
+CREATE FUNCTION _snowflake.is_old_key(id bigint, layout _snowflake.parsed_layout) RETURNS boolean
+LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN _snowflake.old_key_ranges(layout) = int8multirange(int8range(NULL, _snowflake.end_of_old_keys(layout)))
+    OR id <@ _snowflake.old_key_ranges(layout);
+
 -- Floating point is exact to the microsecond within 2^32 seconds of 1970, which is until 2106.
+-- The test for old keys takes the place of the one for a negative ID, and so adds nothing to a row's cost.
 CREATE FUNCTION _snowflake.time_of(id bigint, layout _snowflake.parsed_layout) RETURNS timestamptz
 LANGUAGE sql IMMUTABLE PARALLEL SAFE
-RETURN CASE WHEN (layout).epoch_ms >= 0 AND _snowflake.holds(layout, id)
+RETURN CASE WHEN (layout).epoch_ms >= 0 AND id >= _snowflake.end_of_old_keys(layout) AND _snowflake.has_room(layout, id)
                 AND ((layout).epoch_ms + (layout).last_tick * (layout).tick_ms < 4294967296000
                      OR id >> (layout).time_shift < (4294967296000 - (layout).epoch_ms) / (layout).tick_ms)
             THEN to_timestamp(_snowflake.tick_start_ms(id, layout)::float8 / 1000)
+            WHEN id < _snowflake.end_of_old_keys(layout) AND _snowflake.is_old_key(id, layout) THEN NULL
             ELSE _snowflake.exact_time_of(id, layout) END;
 
 CREATE FUNCTION _snowflake.fields_of(id bigint, layout _snowflake.parsed_layout) RETURNS _snowflake.parts
@@ -65,7 +75,7 @@ LANGUAGE sql IMMUTABLE PARALLEL SAFE RETURN _snowflake.time_of(id, _snowflake.pa
 CREATE FUNCTION snowflake_timestamp(id bigint, layout snowflake_layout) RETURNS timestamptz
 LANGUAGE sql IMMUTABLE PARALLEL SAFE RETURN _snowflake.time_of(id, _snowflake.parse(layout));
 CREATE FUNCTION snowflake_timestamp(id bigint) RETURNS timestamptz
-LANGUAGE sql IMMUTABLE PARALLEL SAFE RETURN snowflake_timestamp(id, 'default');
+LANGUAGE sql IMMUTABLE PARALLEL SAFE RETURN snowflake_timestamp(id, _snowflake.assumed_layout('snowflake_timestamp'));
 
 CREATE FUNCTION snowflake_datacenter(id bigint, layout snowflake_layout) RETURNS int
 LANGUAGE sql IMMUTABLE PARALLEL SAFE RETURN _snowflake.field(id, _snowflake.parse(layout), 'datacenter');
@@ -73,18 +83,18 @@ LANGUAGE sql IMMUTABLE PARALLEL SAFE RETURN _snowflake.field(id, _snowflake.pars
 CREATE FUNCTION snowflake_worker(id bigint, layout snowflake_layout) RETURNS int
 LANGUAGE sql IMMUTABLE PARALLEL SAFE RETURN _snowflake.field(id, _snowflake.parse(layout), 'worker');
 CREATE FUNCTION snowflake_worker(id bigint) RETURNS int
-LANGUAGE sql IMMUTABLE PARALLEL SAFE RETURN snowflake_worker(id, 'default');
+LANGUAGE sql IMMUTABLE PARALLEL SAFE RETURN snowflake_worker(id, _snowflake.assumed_layout('snowflake_worker'));
 
 CREATE FUNCTION snowflake_sequence(id bigint, layout snowflake_layout) RETURNS int
 LANGUAGE sql IMMUTABLE PARALLEL SAFE RETURN _snowflake.field(id, _snowflake.parse(layout), 'sequence');
 CREATE FUNCTION snowflake_sequence(id bigint) RETURNS int
-LANGUAGE sql IMMUTABLE PARALLEL SAFE RETURN snowflake_sequence(id, 'default');
+LANGUAGE sql IMMUTABLE PARALLEL SAFE RETURN snowflake_sequence(id, _snowflake.assumed_layout('snowflake_sequence'));
 
 CREATE FUNCTION snowflake_parts(id bigint, layout snowflake_layout) RETURNS _snowflake.parts
 LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN CASE WHEN id IS NOT NULL AND layout IS NOT NULL THEN _snowflake.fields_of(id, _snowflake.parse(layout)) END;
 CREATE FUNCTION snowflake_parts(id bigint) RETURNS _snowflake.parts
-LANGUAGE sql IMMUTABLE PARALLEL SAFE RETURN snowflake_parts(id, 'default');
+LANGUAGE sql IMMUTABLE PARALLEL SAFE RETURN snowflake_parts(id, _snowflake.assumed_layout('snowflake_parts'));
 
 CREATE FUNCTION _snowflake.json_of(id bigint, parts _snowflake.parts) RETURNS jsonb
 LANGUAGE sql IMMUTABLE STRICT PARALLEL SAFE
@@ -93,4 +103,4 @@ RETURN to_jsonb(parts) || jsonb_build_object('id', id::text, 'ts', _snowflake.is
 CREATE FUNCTION snowflake_json(id bigint, layout snowflake_layout) RETURNS jsonb
 LANGUAGE sql IMMUTABLE PARALLEL SAFE RETURN _snowflake.json_of(id, snowflake_parts(id, layout));
 CREATE FUNCTION snowflake_json(id bigint) RETURNS jsonb
-LANGUAGE sql IMMUTABLE PARALLEL SAFE RETURN snowflake_json(id, 'default');
+LANGUAGE sql IMMUTABLE PARALLEL SAFE RETURN snowflake_json(id, _snowflake.assumed_layout('snowflake_json'));

@@ -132,20 +132,21 @@ END
 $$;
 
 CREATE FUNCTION snowflake_nextval() RETURNS bigint
-LANGUAGE sql VOLATILE RETURN _snowflake.next_id(_snowflake.parse('default'), NULL);
+LANGUAGE sql VOLATILE RETURN _snowflake.next_id(_snowflake.assumed_generator(), NULL);
 
 CREATE FUNCTION snowflake_nextval(layout snowflake_layout) RETURNS bigint
-LANGUAGE sql VOLATILE RETURN CASE WHEN layout IS NOT NULL THEN _snowflake.next_id(_snowflake.parse(layout), NULL) END;
+LANGUAGE sql VOLATILE
+RETURN CASE WHEN layout IS NOT NULL THEN _snowflake.next_id(_snowflake.announced(layout), NULL) END;
 
 CREATE FUNCTION snowflake_nextval(layout snowflake_layout, worker int) RETURNS bigint
 LANGUAGE sql VOLATILE
 RETURN CASE WHEN layout IS NOT NULL AND worker IS NOT NULL
-            THEN _snowflake.next_id(_snowflake.parse(layout), worker) END;
+            THEN _snowflake.next_id(_snowflake.announced(layout), worker) END;
 
 CREATE FUNCTION snowflake_nextvals(count bigint, layout snowflake_layout DEFAULT 'default') RETURNS SETOF bigint
 LANGUAGE plpgsql VOLATILE STRICT SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    parsed _snowflake.parsed_layout := _snowflake.parse(layout);
+    parsed _snowflake.parsed_layout := _snowflake.announced(layout);
 BEGIN
     IF count < 0 THEN
         RAISE invalid_parameter_value USING

@@ -15,7 +15,7 @@ DECLARE
     part pg_catalog.text;
 BEGIN
     SET LOCAL search_path = pg_catalog, pg_temp;
-    PERFORM pg_advisory_xact_lock(hashtext('snowflake portable edition'), 0);
+    PERFORM pg_advisory_xact_lock(hashtext('snowflake portable edition'), 0);  -- _snowflake.edition_lock()
     SELECT n.nspname INTO installed_in
     FROM pg_type alias JOIN pg_type t ON t.oid = alias.typbasetype JOIN pg_namespace n ON n.oid = t.typnamespace
     WHERE alias.typname = 'layout' AND alias.typnamespace = to_regnamespace('_snowflake');
@@ -57,6 +57,7 @@ BEGIN
         END IF;
         EXECUTE part;
     END LOOP;
+    PERFORM _snowflake.find_old_keys();
     COMMENT ON SCHEMA _snowflake IS 'Internals of snowflake @VERSION@, portable edition';
     PERFORM set_config('search_path', caller_path, true);
 END

@@ -6,7 +6,7 @@ BEGIN
     ELSIF to_regtype('_snowflake.layout') IS NOT NULL THEN
         IF to_regproc('_snowflake.add_partition') IS NOT NULL THEN  -- release 0.2.0 had these
             DROP FUNCTION _snowflake.add_partition, _snowflake.default_partition_holding,
-                _snowflake.check_rows_can_move;
+                _snowflake.check_rows_can_move, _snowflake.holds_old_keys(regclass, name, bigint);
         END IF;
         RETURN;
     END IF;
@@ -45,5 +45,23 @@ BEGIN
         ALTER SEQUENCE _snowflake.last_id CYCLE;
         COMMENT ON SEQUENCE _snowflake.last_id IS 'Passes a connection''s last ID to lastval() and snowflake_lastval()';
     END IF;
+END
+$$;
+
+-- Release 0.2.0 had none of these. The functions' bodies are written anew as the database changes.
+DO $$
+BEGIN
+    IF to_regclass('_snowflake.old_key_records') IS NOT NULL THEN
+        RETURN;
+    END IF;
+    -- A row for each widened key, and for each column of its family.
+    CREATE TABLE _snowflake.old_key_records (
+        tbl regclass, col name, layout text, PRIMARY KEY (tbl, col, layout),
+        is_key boolean NOT NULL, keys int8multirange NOT NULL, older_than timestamptz NOT NULL);
+    CREATE FUNCTION _snowflake.old_key_ranges(layout _snowflake.parsed_layout) RETURNS int8multirange
+        LANGUAGE sql IMMUTABLE PARALLEL SAFE RETURN '{}'::int8multirange;
+    CREATE FUNCTION _snowflake.end_of_old_keys(layout _snowflake.parsed_layout) RETURNS bigint
+        LANGUAGE sql IMMUTABLE PARALLEL SAFE RETURN 0::bigint;
+    CREATE FUNCTION _snowflake.announced_fields() RETURNS text[] LANGUAGE sql IMMUTABLE RETURN '{}'::text[];
 END
 $$;

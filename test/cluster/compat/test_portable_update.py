@@ -60,3 +60,71 @@ def test_an_update_remembers_the_last_id_when_the_clock_goes_back(make_server, r
     with server.connect(name, OWNER) as conn:
         conn.execute(portable.script())
         assert refusal(conn, INSERT).sqlstate == "55S01"
+
+
+STORED = """
+SELECT snowflake_set_worker(9);
+CREATE FUNCTION made(id bigint) RETURNS timestamptz IMMUTABLE PARALLEL SAFE LANGUAGE plpgsql
+    AS 'BEGIN RETURN public.snowflake_timestamp(id); END';
+CREATE TABLE event (id bigint PRIMARY KEY DEFAULT snowflake_nextval('js53'));
+CREATE TABLE indexed (id bigint DEFAULT snowflake_nextval());
+CREATE INDEX by_time ON indexed (snowflake_timestamp(id)) WHERE id > snowflake_min_id('2020-01-01');
+CREATE TABLE wrapped (id bigint DEFAULT snowflake_nextval());
+CREATE INDEX ON wrapped (made(id));
+CREATE TABLE computed (id bigint DEFAULT snowflake_nextval(),
+    worker int GENERATED ALWAYS AS (snowflake_worker(id)) STORED);
+CREATE TABLE checked (id bigint DEFAULT snowflake_nextval() CHECK (snowflake_sequence(id) >= 0));
+CREATE TABLE split (id bigint DEFAULT snowflake_nextval())
+    PARTITION BY RANGE (snowflake_timestamp(id));
+CREATE TABLE split_all PARTITION OF split FOR VALUES FROM ('2020-01-01') TO (MAXVALUE);
+CREATE TABLE viewed (id bigint DEFAULT snowflake_nextval());
+CREATE VIEW dated AS SELECT snowflake_timestamp(id) FROM viewed;
+CREATE MATERIALIZED VIEW kept AS TABLE dated"""
+
+
+def use_stored_definitions(server, name):
+    for table in ["indexed", "wrapped", "computed", "checked", "split", "split_all", "viewed"]:
+        for statement in ["INSERT INTO {} DEFAULT VALUES", "UPDATE {} SET id = id + 1", "TABLE {}",
+                          "VACUUM ANALYZE {}", "REINDEX TABLE CONCURRENTLY {}", "VACUUM FULL {}",
+                          "CREATE TEMP TABLE twin (LIKE {} INCLUDING ALL)"]:
+            with server.connect(name, OWNER) as conn:  # with nothing cached
+                conn.execute(statement.format(table))
+    with server.connect(name, OWNER) as conn:
+        conn.execute("REFRESH MATERIALIZED VIEW kept; SET enable_seqscan = off")
+        assert one(conn, "TABLE dated").year > 2020
+        assert "Index Cond" in str(conn.execute("""
+            EXPLAIN SELECT FROM indexed WHERE snowflake_timestamp(id, 'default') > now()
+                AND id > snowflake_min_id('2020-01-01', 'default')""").fetchall())
+        assert refusal(conn, "SELECT snowflake_timestamp(id) FROM event").sqlstate == "22023"
+
+
+def test_definitions_with_no_layout_go_on_beside_another_layout(server, released_script):
+    name, restored = portable.empty_database(server), portable.empty_database(server)
+    with server.connect(name, OWNER) as conn:
+        conn.execute(released_script)
+        conn.execute(STORED)
+        conn.execute(portable.script())
+    use_stored_definitions(server, name)
+    server.psql(server.run("pg_dump", name).stdout, restored)
+    server.psql("SELECT snowflake_set_worker(8)", restored, OWNER)
+    use_stored_definitions(server, restored)
+
+
+def test_an_update_finds_the_keys_that_a_released_script_widened(server, released_script):
+    with server.connect(database(server, released_script), OWNER) as conn:
+        conn.execute("""
+            CREATE TABLE visit (id bigint PRIMARY KEY DEFAULT snowflake_nextval(),
+                made timestamptz GENERATED ALWAYS AS (snowflake_timestamp(id)) STORED);
+            CREATE INDEX ON visit (snowflake_timestamp(id));
+            INSERT INTO visit VALUES (17), (1e17), (DEFAULT)""")
+        notices = []
+        conn.add_notice_handler(lambda n: notices.append((n.message_primary, n.message_detail)))
+        conn.execute(portable.script())
+        assert notices == [("recorded the old keys in column id of public.visit", None)]
+        conn.execute("SET enable_seqscan = off")
+        undated = "SELECT count(*) - count(made) FROM visit WHERE snowflake_timestamp(id) IS NULL"
+        assert one(conn, undated) == 1
+        assert one(conn, "SELECT last_key FROM _snowflake.old_keys('orders', 'id')") is None
+        first_id = one(conn, "SELECT max(id) FROM visit")
+        assert one(conn, f"SELECT snowflake_record_old_keys('visit', 'id', {first_id})") == 10**17
+        assert one(conn, undated) == 2

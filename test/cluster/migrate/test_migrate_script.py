@@ -56,7 +56,7 @@ def test_the_manuals_recipe(server, pair, tmp_path):
         assert one(application, "SELECT sign_up()") == 1001
         done = run_recipe(server, RECIPE, target, copy, tmp_path)
         assert "audit" in done.stderr and "will generate IDs" in done.stderr
-        assert one(application, "SELECT snowflake_worker(sign_up())") == 1
+        assert one(application, "SELECT snowflake_worker(sign_up(), 'default')") == 1
     assert one(target, "SELECT count(*) FROM customer") == 1002
     assert one(target, "SELECT pg_typeof(customer_id)::text FROM profile_photo") == "bigint"
     assert one(copy, "SELECT count(*) FROM snowflake_migrations") == 0

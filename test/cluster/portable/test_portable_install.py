@@ -55,7 +55,8 @@ def test_a_second_run_updates_and_keeps_everything(server):
         before, last = conn.execute(CONTENTS).fetchone(), one(conn, NEXT)
         conn.execute(portable.script())
         assert conn.execute(CONTENTS).fetchone() == before and one(conn, NEXT) > last
-        assert one(conn, "SELECT snowflake_worker(snowflake_nextval())") == 9
+        assert one(conn, "SELECT snowflake_worker(snowflake_nextval(), 'default')") == 9
+        assert refusal(conn, "SELECT snowflake_worker(1)").sqlstate == "22023"
         assert not one(conn, "SELECT has_function_privilege('public', 'snowflake_lastval()', "
                              "'EXECUTE')")
 
@@ -113,7 +114,7 @@ def test_a_copy_has_no_number_and_an_upgraded_database_keeps_it(make_server):
             restored.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; SELECT 1")
             elsewhere.psql("SELECT snowflake_set_worker(6)", copy_name)
             assert one(restored, "SELECT worker_id FROM snowflake_status") == 6
-        assert one(restored, "SELECT snowflake_worker(snowflake_nextval())") == 6
+        assert one(restored, "SELECT snowflake_worker(snowflake_nextval(), 'default')") == 6
 
     old.stop()
     new = make_server(start=False)
@@ -132,11 +133,18 @@ def test_moving_to_a_server_with_a_slow_clock(server, make_server, tmp_path, dir
     slow = make_server(clock=-600)
     make_old, make_new = [with_extension, portable.database][::direction]
     with server.connect(make_old(server), OWNER) as old, slow.connect(make_new(slow), OWNER) as new:
-        old.execute(APPLICATION)
+        old.execute(f"""{APPLICATION};
+            CREATE TABLE visit (id bigint DEFAULT snowflake_nextval());
+            INSERT INTO visit VALUES (7);
+            SELECT _snowflake.record_old_keys('visit', 'id', 'default', snowflake_min_id(
+                '2025-01-01', 'default'), 7)""")
         highest = one(old, "SELECT snowflake_nextval(shop_ids())")
         shell(server, blocks("portable.md", "sh", "Moving between the editions")[0], tmp_path,
               OLD=old.info.dsn, NEW=new.info.dsn)
         assert new.execute(CONTENTS).fetchone() == old.execute(CONTENTS).fetchone()
+        old_keys = "SELECT _snowflake.old_keys('visit', 'id')::text"
+        assert one(new, old_keys) == one(old, old_keys) != "(,)"
+        assert one(new, "SELECT snowflake_timestamp(id, 'default') FROM visit") is None
         assert refusal(new, INSERT).sqlstate == "55S01"
         slow.set_clock(0)
         assert one(new, INSERT) > highest

@@ -60,29 +60,13 @@ BEGIN
 END
 $$;
 
--- Takes an ID, which proves that the generator works, and makes sure that the key's values are below it.
-CREATE FUNCTION _snowflake.first_id_lines(k _snowflake.key) RETURNS text
-LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
-    SELECT format($lines$
-    first_id := %s(%L);
-    EXECUTE %L INTO highest;
-    IF highest >= first_id THEN
-        RAISE object_not_in_prerequisite_state USING
-            MESSAGE = format('%%s holds %%s, which is not below the next ID, %%s', %4$L, highest, first_id),
-            HINT = 'Name the layout that made it, or wait for the clock to pass it.';
-    END IF;
-    RAISE NOTICE '%% will generate IDs, from %%', %4$L, first_id USING DETAIL = %5$L;
-$lines$, _snowflake.public_name('snowflake_nextval'), k.layout, format('SELECT max(%I) FROM %s', k.col, k.tbl),
-        _snowflake.column_name(k.tbl, k.col), _snowflake.epoch_caution(k.col, 'that ID'))
-$$;
-
 -- Forced row-level security is lifted while the keys are read.
-CREATE FUNCTION _snowflake.key_check_lines(m _snowflake.migration) RETURNS text
-LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+CREATE FUNCTION _snowflake.old_key_lines(m _snowflake.migration) RETURNS text
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
     SELECT concat(_snowflake.script_lines(ARRAY(SELECT s FROM _snowflake.row_security_steps(m.family, false) s)),
-                  string_agg(_snowflake.first_id_lines(k), '' ORDER BY k.number),
+                  string_agg(_snowflake.record_lines(m, k), '' ORDER BY k.number),
                   _snowflake.script_lines(ARRAY(SELECT s FROM _snowflake.row_security_steps(m.family, true) s)))
-    FROM unnest((m.job).keys) k WHERE (m.job).activate AND NOT k.generates HAVING count(*) > 0
+    FROM unnest((m.job).keys) k
 $$;
 
 CREATE FUNCTION _snowflake.script_body(m _snowflake.migration) RETURNS text
@@ -108,6 +92,9 @@ BEGIN
         set_config('xmloption', 'content', true), set_config('row_security', 'on', true);
     IF current_setting('transaction_isolation') <> 'read committed' THEN
         RAISE object_not_in_prerequisite_state USING MESSAGE = 'this script needs a READ COMMITTED transaction';
+    ELSIF to_regproc('_snowflake.record_old_keys') IS NULL THEN
+        RAISE object_not_in_prerequisite_state USING MESSAGE = 'this script needs a later release of snowflake',
+            HINT = 'Install or update either edition in this database first.';
     END IF;
 %s%s
     -- More can begin during a long wait, so it is repeated.
@@ -148,7 +135,7 @@ $body$,
         (m.job).retries + 1::bigint,
         _snowflake.script_lines(ARRAY(SELECT s FROM unnest(steps) s WHERE s.stage = 'lock')),
         ARRAY(SELECT d.rel::text FROM unnest(m.dependants) d WHERE d.kind = 'materialized view' ORDER BY d.position),
-        _snowflake.key_check_lines(m),
+        _snowflake.old_key_lines(m),
         _snowflake.script_lines(ARRAY(SELECT s FROM unnest(steps) s WHERE s.stage NOT IN ('lock', 'contents'))));
 END
 $$;

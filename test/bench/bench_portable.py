@@ -1,6 +1,8 @@
 """The portable edition, against what people write by hand where they cannot install extensions."""
 
-from harness import one, portable
+import subprocess
+
+from harness import one, portable, released_source
 
 CALLS = 300_000
 ROWS = 2_000_000
@@ -31,6 +33,24 @@ DECODERS = {
     "snowflake_worker(id)": "(id >> 12) & 1023",
     "snowflake_sequence(id, 'instagram')": "id & 1023",
 }
+
+# A query's cost for a row, and those of a statement that is planned each time.
+ROW_COSTS = [
+    "snowflake_timestamp(id)", "snowflake_timestamp(old_key)", "snowflake_timestamp(id, layout)",
+    "snowflake_worker(id)", "snowflake_worker(id, layout)", "snowflake_min_id(ts)",
+    "snowflake_max_id(ts)", "snowflake_min_id(ts, layout)", "snowflake_min_id(clock_timestamp())"]
+STATEMENT_COSTS = ["INSERT INTO ours DEFAULT VALUES", "INSERT INTO dated DEFAULT VALUES",
+                   "SELECT FROM ours WHERE id > snowflake_min_id(now())"]
+MIXED_ROWS = 50_000
+MIXED = f"""
+SELECT snowflake_set_worker(1);
+SET synchronous_commit = off;
+CREATE TABLE ours (id bigint PRIMARY KEY DEFAULT snowflake_nextval());
+CREATE TABLE dated (id bigint DEFAULT snowflake_nextval(),
+    made timestamptz GENERATED ALWAYS AS (snowflake_timestamp(id)) STORED);
+CREATE TABLE mixed AS SELECT snowflake_min_id(now()) + n AS id, n::bigint AS old_key,
+    now() + n * interval '1 s' AS ts, 'default'::snowflake_layout AS layout
+FROM generate_series(1, {MIXED_ROWS}) n"""
 
 
 def generating(bench, conn):
@@ -65,6 +85,31 @@ def decoding(bench, conn):
         bench.target(f"{ours} / by hand", best[ours] / best[by_hand], at_most=2)
 
 
+def against_the_release(bench, server):
+    """What the checks for old keys and forgotten layouts add to release 0.2.0, which had none."""
+    script = subprocess.check_output([released_source("0.2.0") / "scripts/portable"], text=True)
+    with server.connect(portable.empty_database(server), portable.OWNER) as released, \
+            server.connect(portable.database(server), portable.OWNER) as present:
+        released.execute(script)
+        for conn in [released, present]:
+            conn.execute(MIXED)
+            conn.execute("VACUUM ANALYZE mixed")
+        present.execute("SELECT snowflake_record_old_keys('ours', 'id', snowflake_nextval())")
+
+        def costs(statement, times, rounds):
+            best = bench.best({
+                conn: lambda c=conn: sum(bench.timed(c, statement) for _ in range(times))
+                for conn in [present, released]}, rounds)
+            return best[present] / times, best[released] / times
+
+        for call in ROW_COSTS:
+            now, before = costs(f"SELECT count({call}) FROM mixed", 1, 15)
+            bench.target(f"{call} / 0.2.0", now / before, at_most=1.05)
+        for statement in STATEMENT_COSTS:
+            now, before = costs(statement, 200, 7)
+            bench.figure(f"added to {statement}", (now - before) * 1e6, "µs")
+
+
 def run(bench):
     with bench.server() as server:
         with server.connect(portable.database(server), portable.OWNER) as conn:
@@ -73,3 +118,4 @@ def run(bench):
             generating(bench, conn)
             inserting(bench, conn)
             decoding(bench, conn)
+        against_the_release(bench, server)

@@ -21,7 +21,8 @@ AT = "snowflake_nextval_at(made, 'item')"
 
 
 def new_table(conn, partitioning):
-    conn.execute(f"""DROP TABLE IF EXISTS item; TRUNCATE _snowflake.given_ids;
+    conn.execute(f"""DROP TABLE IF EXISTS item;
+                     TRUNCATE _snowflake.given_ids, _snowflake.reserved_ids;
                      CREATE TABLE item (id bigint PRIMARY KEY DEFAULT snowflake_nextval(),
                                         made timestamptz) {partitioning}""")
     for day in range(100 if partitioning else 0):

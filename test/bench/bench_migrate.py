@@ -10,10 +10,12 @@ analyze the tables, and with renumbering the same tables. UUID keys are renumber
 column at a tenth of the rows and at all of them, and the time a row is compared, with itself and
 with a widening's; the backend's private memory is sampled meanwhile. The plan is timed on a new
 connection, for a key that 199 other tables and 50 views depend on. Three keys of one table are
-compared with one hand-written ALTER TABLE that widens the same three columns.
+compared with one hand-written ALTER TABLE that widens the same three columns. The record of a
+renumbering is measured for ten million times in several distributions, with no table to rewrite.
 """
 
 from bench.memory import PeakMemory
+from harness import one
 
 TABLES = """
     DROP TABLE IF EXISTS child, parent;
@@ -36,6 +38,16 @@ THREE_KEYS = """
     ALTER TABLE fact ADD PRIMARY KEY (id), ADD FOREIGN KEY (a) REFERENCES a,
                      ADD FOREIGN KEY (b) REFERENCES b;
     CREATE INDEX ON fact (a); CREATE INDEX ON fact (b)"""
+# Microseconds since the epoch, for row n.
+TIMES = {
+    "a row a second": "n * 1e6",
+    "at random in ten years": "random() * 3e14",
+    "ever busier": "sqrt(random()) * 1e11",
+    "dates only": "n % 3650 * 864e8",
+    "crowds of 100": "n / 100 * 3e9",
+    "crowds of every size": "floor(random() ^ 3 * 3e6) * 1e8",
+    "all at once": "0",
+}
 
 
 def build(conn, rows, key_type):
@@ -92,6 +104,22 @@ def renumbering(bench, server, dbname, rows):
     return seconds / rows
 
 
+def record_size(bench, server):
+    for name, time in TIMES.items():
+        dbname = server.create_database()
+        with server.connect(dbname) as conn:
+            conn.execute(f"""
+                CREATE TABLE t (); SET work_mem = '512MB';
+                SELECT max(id) FROM (
+                    SELECT _snowflake.renumbered_id(us, 't', 'default', NULL, false)
+                           OVER (ORDER BY us) AS id
+                    FROM (SELECT ({time})::bigint AS us
+                          FROM (SELECT generate_series(1, 10000000) AS n) numbers) timed) given""")
+            size = one(conn, "SELECT pg_total_relation_size('_snowflake.reserved_ids')")
+        server.drop_database(dbname)
+        bench.target(f"10,000,000 rows, {name}: MB of record", size / 1e6, at_most=1)
+
+
 def planning(bench, server):
     dbname = server.create_database()
     with server.connect(dbname) as conn:
@@ -114,6 +142,7 @@ def planning(bench, server):
 def run(bench):
     with bench.server() as server:
         planning(bench, server)
+        record_size(bench, server)
         dbname = server.create_database()
         with server.connect(dbname) as conn:
             three_keys(bench, conn, min(bench.rows))

@@ -122,43 +122,36 @@ TEST_F(Generator, ALayoutThatCameWhileCrowdedIsKeptLater) {
     EXPECT_EQ(next().outcome, Outcome::kIssued);
 }
 
-TEST_F(Generator, TellsAnImportWhichTicksItMayHaveUsed) {
+TEST_F(Generator, IssuesOnlyWhatIsReservedForIt) {
     const int64_t own = *node_bits(kDefaultLayout, {1});
     const int64_t tick = kDefaultLayout.tick_at(now_ms());
-    for (const int64_t count : {2049, 2048, 1}) {
-        request.count = count;
-        next();
-        pass_ms(1);
+    request.reserved = WholeTicks{};
+    request.count = 3000;
+    EXPECT_EQ(next().outcome, Outcome::kReserveLowerHalves);
+    state->marks.find(request.database)->lower_halves_from_ms = now_ms();
+    const Step lower = next();
+    EXPECT_EQ(lower.ids.count, 2048);
+    for (const WholeTicks other : {WholeTicks{own, tick + 1, tick + 9}, {0, tick, tick + 9}}) {
+        request.reserved = other;
+        EXPECT_EQ(next().outcome, Outcome::kReserveWholeTicks);
     }
-    request.node = {2};
-    next();
-    const LiveUse use = live_use(*state, request, own);
-    EXPECT_EQ(use.same_node_from, tick);
-    EXPECT_EQ(use.open_tick, tick + 3);
-    EXPECT_EQ(use.crowded.skip(tick), tick + 1);
-    EXPECT_EQ(live_use(*state, request, *node_bits(kDefaultLayout, {3})).same_node_from, INT64_MAX);
+    request.reserved = WholeTicks{own, tick, tick + 1};
+    request.count = 1;
+    EXPECT_EQ(next().ids.first, lower.ids.first + 2048);
+    EXPECT_EQ(lower.window.claim(now.unix_us, 1).count, 0);
 }
 
-TEST_F(Generator, SharesThePresentTickWithAnImportUnlessPastHalfWay) {
-    for (const int64_t used : {1, 2048, 2049}) {
-        pass_ms(1);
-        request.count = used;
-        const Window earlier = next().window;
-        request.import_tick = kDefaultLayout.tick_at(now_ms());
-        EXPECT_EQ(next().ids.count, 0);
-        request.import_tick.reset();
-        EXPECT_EQ(live_use(*state, request, 0).shared, used <= 2048);
-        EXPECT_EQ(earlier.claim(now.unix_us, 1).count, 0);
-        request.count = 4096;
-        EXPECT_EQ(used + next().ids.count, used <= 2048 ? 2048 : 4096);
-    }
-}
-
-TEST(TickSpans, ForgetsNoTickAndKeepsTheWidestGaps) {
-    TickSpans spans;
-    for (int64_t n = 0; n < 100; ++n) spans.add(n * n, n * n + 1);
-    for (int64_t n = 0; n < 100; ++n) EXPECT_GT(spans.skip(n * n), n * n);
-    EXPECT_EQ(spans.skip(97 * 97 + 1), 97 * 97 + 1);
+TEST_F(Generator, ClosesATickThatHasEndedAndIssuesInOneThatHasNot) {
+    const int64_t tick = kDefaultLayout.tick_at(now_ms());
+    request.past_tick = tick;
+    const Step open = next();
+    EXPECT_EQ(open.ids.first >> 22, tick);
+    const int64_t earlier_us = now.unix_us;
+    pass_ms(1);
+    const Step closed = next();
+    EXPECT_EQ(closed.ids.count, 0);
+    EXPECT_EQ(closed.tick, tick + 1);
+    EXPECT_EQ(open.window.claim(earlier_us, 1).count, 0);
 }
 
 TEST_F(Generator, CountersComeFreeOnceUnused) {

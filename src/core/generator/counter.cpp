@@ -71,12 +71,6 @@ Counter* give(Counter& counter, const Layout& layout, uint32_t login, Tenure ten
     counter.tenure = tenure;
     const int64_t first_tick = recycled_until_ms != 0 ? layout.tick_at(recycled_until_ms) : 0;
     counter.use_up(first_tick - 1);
-    counter.nodes = {};
-    counter.crowded = {};
-    if (first_tick > 0) {
-        counter.nodes.add_all();
-        counter.crowded.add(layout.tick_at(recycled_until_ms - kKeptForMs), first_tick);
-    }
     return &counter;
 }
 
@@ -103,37 +97,29 @@ void Counter::close_windows() {
 
 void Counter::move_to(int64_t new_tick, int64_t sequence) {
     close_windows();
-    if (past_half_way()) crowded.add(tick, tick + 1);
     tick = new_tick;
     first_sequence = sequence;
-    end_sequence = layout.capacity(kSequence);
 }
 
 void Counter::use_up(int64_t last_tick) {
     move_to(last_tick, layout.capacity(kSequence));
 }
 
-void Counter::share_tick() {
-    close_windows();
-    // A tick with room for one ID has no halves.
-    if (!past_half_way() && layout.has(kSequence)) end_sequence = layout.capacity(kSequence) / 2;
-}
-
-Window Counter::open_window(int64_t node, int64_t max_lead_ms) {
-    nodes.add(node);
+Window Counter::open_window(int64_t node, int64_t max_lead_ms, int64_t end_sequence) {
     // While tickets remain, share them: new ones would send every other backend to the lock.
     if (tickets.load(std::memory_order_relaxed) == end_ticket) {
         close_windows();
-        end_ticket += std::min(end_sequence - first_sequence, kMaxWindowTickets);
+        end_ticket += std::min(layout.capacity(kSequence) - first_sequence, kMaxWindowTickets);
     }
-    const bool empty = first_ticket == end_ticket;
+    const auto count = std::clamp<int64_t>(end_sequence - first_sequence, 0,
+                                           static_cast<int64_t>(end_ticket - first_ticket));
     const int64_t stride = int64_t{1} << layout.shift[kSequence];
     return {(start_ms() - max_lead_ms) * 1000,
             end_ms() * 1000,
             &tickets,
             first_ticket,
-            end_ticket,
-            empty ? 0 : layout.first_id_of(tick) | node | first_sequence * stride,
+            first_ticket + count,
+            count == 0 ? 0 : layout.first_id_of(tick) | node | first_sequence * stride,
             stride};
 }
 

@@ -5,11 +5,9 @@
 #pragma once
 
 #include <atomic>
-#include <bitset>
 #include <cstdint>
 #include <iterator>
 
-#include "core/generator/tick_spans.h"
 #include "core/layout/presets.h"
 
 namespace snowflake {
@@ -56,38 +54,21 @@ enum class Tenure : uint8_t {
     kPermanent,  // a preset's
 };
 
-// A set of node bits. Of more than 1,031 numbers, one may pass for another.
-class NodeSet {
-public:
-    void add(int64_t node_bits) { members_[node_bits % kSize] = true; }
-    void add_all() { members_.set(); }
-    bool has(int64_t node_bits) const { return members_[node_bits % kSize]; }
-
-private:
-    static constexpr int kSize = 1031;  // a prime, so the field's place makes no difference
-
-    std::bitset<kSize> members_;
-};
-
 // Tickets [first_ticket, end_ticket) stand for the sequence numbers from first_sequence up.
 struct alignas(64) Counter {
     std::atomic<uint64_t> tickets{0};  // the next one; never above end_ticket
     uint64_t first_ticket = 0;
     uint64_t end_ticket = 0;
     int64_t first_sequence = 0;
-    int64_t end_sequence = 0;  // the tick's capacity, or half if an import has the rest
     int64_t tick = 0;
     uint32_t rotation = 0;  // for snowflake.spread
     uint32_t login = 0;     // whose share of the table this entry counts against
     Layout layout{};        // any one of those that share this counter
     Tenure tenure = Tenure::kPassing;
-    NodeSet nodes;      // those that it may have issued for
-    TickSpans crowded;  // the earlier ticks in which it passed half way
 
     bool serves(const Layout& other) const;
     int64_t next_sequence() const;
-    bool full() const { return next_sequence() >= end_sequence; }
-    bool past_half_way() const { return next_sequence() > layout.capacity(kSequence) / 2; }
+    bool full() const { return next_sequence() >= layout.capacity(kSequence); }
     int64_t start_ms() const { return layout.tick_start_ms(tick); }
     int64_t end_ms() const { return layout.tick_start_ms(tick + 1); }
 
@@ -103,12 +84,8 @@ struct alignas(64) Counter {
     // Leaves only ticks after this one to be used.
     void use_up(int64_t last_tick);
 
-    // Leaves the upper half of the current tick to imports, unless it has been there already.
-    void share_tick();
-    bool shares_tick() const { return end_sequence < layout.capacity(kSequence); }
-
-    // A window on the current tick, with no tickets if that is full.
-    Window open_window(int64_t node, int64_t max_lead_ms);
+    // A window on the current tick's sequence numbers below `end_sequence`, which may all be gone.
+    Window open_window(int64_t node, int64_t max_lead_ms, int64_t end_sequence);
 };
 
 struct CounterTable {

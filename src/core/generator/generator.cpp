@@ -128,18 +128,33 @@ void enter_tick(Counter& counter, int64_t tick, const Request& request) {
     counter.move_to(tick, spread > 1 ? counter.rotation++ % spread : 0);
 }
 
-// Opens a window on the planned tick and takes from it. That yields nothing when backends with
+// The sequence number from which the planned tick is not reserved for the generator.
+int64_t reserved_end(const Plan& plan) {
+    const Request& request = plan.request;
+    const bool is_whole = !request.reserved || request.reserved->cover(plan.node_bits, plan.tick);
+    return request.layout.capacity(kSequence) / (is_whole ? 1 : 2);
+}
+
+// Asks for the reservation that the counter's next ID lacks, if any.
+void need_reservation(Plan& plan, const Counter& counter, const Mark& mark) {
+    plan.step.tick = plan.tick;
+    if (plan.request.reserved && counter.start_ms() < mark.lower_halves_from_ms) {
+        plan.step.outcome = Outcome::kReserveLowerHalves;
+    } else if (!counter.full() && counter.next_sequence() >= reserved_end(plan)) {
+        plan.step.outcome = Outcome::kReserveWholeTicks;
+    }
+}
+
+// Opens a window on the counter's tick and takes from it. That yields nothing when backends with
 // windows have just taken the last tickets.
 void issue(Plan& plan, GeneratorState& state, Counter& counter) {
     const Request& request = plan.request;
-    if (plan.tick != counter.tick) enter_tick(counter, plan.tick, request);
-    state.issued_from_ms = std::min(state.issued_from_ms, counter.start_ms());
     if (request.leased) {
         state.leased_until_ms = std::max(state.leased_until_ms, counter.start_ms() + 1);
     }
     const int64_t lead_us = counter.start_ms() * 1000 - plan.now.unix_us;
     state.lead_ends_us = std::max(state.lead_ends_us, plan.now.steady_us + lead_us);
-    plan.step.window = counter.open_window(plan.node_bits, request.max_lead_ms);
+    plan.step.window = counter.open_window(plan.node_bits, request.max_lead_ms, reserved_end(plan));
     plan.step.ids = plan.step.window.claim(plan.now.unix_us, request.count);
 }
 
@@ -171,36 +186,54 @@ Step attempt(GeneratorState& state, const Request& request, const Clock& now, Pa
             patience.raising_since_us = now.steady_us;
             return {Outcome::kSyncMark};
         }
+        if (plan.tick != counter->tick) enter_tick(*counter, plan.tick, request);
+        need_reservation(plan, *counter, *mark);
+        if (!plan.ready()) break;
         issue(plan, state, *counter);
     }
     return plan.step;
 }
 
+// The generator has left every earlier tick for good. The counter serves other databases too, and
+// only this one's mark holds after a restart.
+int64_t first_open_tick(const Layout& layout, const Mark& mark, const Counter* counter) {
+    const int64_t passed =
+        counter != nullptr ? std::min(counter->tick, layout.tick_from(mark.ceiling_ms)) : 0;
+    return std::max(layout.tick_from(mark.floor_ms), passed);
+}
+
 // Brings the mark and the counter up to the clock, as issuing an ID would, so that no step of the
-// clock and no restart leads back to the import's tick. If that is the present one, shares it.
-Step make_way(GeneratorState& state, const Request& request, const Clock& now, Patience& patience) {
+// clock and no restart leads back to the past tick. If that has not ended yet, issues instead.
+Step close_past(GeneratorState& state, const Request& request, const Clock& now,
+                Patience& patience) {
     const Layout& layout = request.layout;
-    const int64_t tick = *request.import_tick;
     Plan plan{request, now};
     Mark* mark = state.marks.find(request.database);
     if (mark == nullptr) return {Outcome::kSyncMark};
     const int64_t present = layout.tick_at(plan.now_ms());
-    if (tick > present || tick < layout.tick_from(mark->floor_ms)) return plan.step;
-    Counter* counter = counter_for(plan, state.counters);
-    if (counter == nullptr) return hold(plan, patience);
-    plan.step.raise_mark = request_mark(*mark, plan.now_ms(), now, request.max_lead_ms, 0);
-    if (layout.tick_start_ms(tick) >= mark->ceiling_ms) return {Outcome::kSyncMark};
-    if (counter->tick < present) enter_tick(*counter, present, request);
-    if (counter->tick == tick) counter->share_tick();
-    return plan.step;
+    const int64_t tick = std::min(*request.past_tick, present);
+    Counter* counter = state.counters.find(layout);
+    if (tick >= layout.tick_from(mark->floor_ms)) {
+        counter = counter_for(plan, state.counters);
+        if (counter == nullptr) return hold(plan, patience);
+        plan.step.raise_mark = request_mark(*mark, plan.now_ms(), now, request.max_lead_ms, 0);
+        if (layout.tick_start_ms(tick) >= mark->ceiling_ms) return {Outcome::kSyncMark};
+        if (counter->tick < present) enter_tick(*counter, present, request);
+    }
+    plan.step.tick =
+        std::min({first_open_tick(layout, *mark, counter), present + 1, layout.last_tick() + 1});
+    if (*request.past_tick < plan.step.tick || request.count == 0) return plan.step;
+    Step issued = attempt(state, request, now, patience);
+    issued.raise_mark |= plan.step.raise_mark;
+    return issued;
 }
 
 }  // namespace
 
 Step step(GeneratorState& state, const Request& request, const Clock& now, Patience& patience) {
     if (patience.began_us == 0) patience.began_us = now.steady_us;
-    Step result = request.import_tick ? make_way(state, request, now, patience)
-                                      : attempt(state, request, now, patience);
+    Step result = request.past_tick ? close_past(state, request, now, patience)
+                                    : attempt(state, request, now, patience);
     if (result.outcome != Outcome::kIssued && !is_refusal(result.outcome) &&
         now.steady_us - patience.began_us > (request.max_wait_ms + Patience::kWholeCallMs) * 1000) {
         result.outcome = Outcome::kTimedOut;
@@ -217,32 +250,6 @@ Step foresee(GeneratorState& state, const Request& request, const Clock& now,
                     mark != nullptr ? mark->floor_ms : stored_mark_ms);
     }
     return plan.step;
-}
-
-LiveUse live_use(GeneratorState& state, const Request& request, int64_t import_bits) {
-    const Layout& layout = request.layout;
-    const Mark* mark = state.marks.find(request.database);
-    if (mark == nullptr) return {};
-    const Counter* counter = state.counters.find(layout);
-    LiveUse use{layout.tick_from(mark->floor_ms)};
-    const bool was_served = counter != nullptr ? counter->nodes.has(import_bits)
-                                               : state.counters.recycled_until_ms != 0;
-    if (node_bits(layout, node_of(state, request)) == import_bits) {
-        use.same_node_from = 0;
-    } else if (was_served && state.issued_from_ms != INT64_MAX) {
-        use.same_node_from = layout.tick_at(state.issued_from_ms);
-    }
-    if (counter == nullptr) return use;
-    // The counter serves other databases too, and only this one's mark holds after a restart.
-    const int64_t unmarked_tick = layout.tick_from(mark->ceiling_ms);
-    use.open_tick = std::max(use.open_tick, std::min(counter->tick, unmarked_tick));
-    use.shared =
-        counter->shares_tick() && use.open_tick == counter->tick && counter->tick < unmarked_tick;
-    if (was_served) {
-        use.crowded = counter->crowded;
-        if (counter->past_half_way()) use.crowded.add(counter->tick, counter->tick + 1);
-    }
-    return use;
 }
 
 void open_lease(GeneratorState& state, int32_t number, int64_t from_ms, int64_t until_ms) {

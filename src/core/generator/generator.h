@@ -7,6 +7,17 @@
 
 namespace snowflake {
 
+// Ticks of which a flushed reservation gives the generator every ID, under one node's bits.
+struct WholeTicks {
+    int64_t node_bits = 0;
+    int64_t from = 0;
+    int64_t until = 0;
+
+    bool cover(int64_t bits, int64_t tick) const {
+        return bits == node_bits && tick >= from && tick < until;
+    }
+};
+
 struct Request {
     Layout layout;
     NodeNumbers node;     // unused when leased
@@ -17,13 +28,16 @@ struct Request {
     int64_t max_wait_ms = 0;
     int64_t max_lead_ms = 0;
     int32_t spread = 1;
-    std::optional<int64_t> import_tick;  // issue nothing, but make way for an import into it
+    std::optional<WholeTicks> reserved;  // those that the caller knows of; unset to need none
+    std::optional<int64_t> past_tick;    // issue nothing if this tick can be closed instead
 };
 
 enum class Outcome : uint8_t {
     kIssued,
     // Release the lock, do this, and step again.
-    kSyncMark,  // adopt the database's mark, or raise it to what is requested
+    kSyncMark,            // adopt the database's mark, or raise it to what is requested
+    kReserveLowerHalves,  // from the step's tick on, and note that in the database's Mark
+    kReserveWholeTicks,   // the step's tick and some more, and put them in the request
     kWaitForTick,
     kWaitForClock,
     // Refusals.
@@ -47,6 +61,7 @@ struct Step {
     int64_t ready_at_us = 0;  // waits, and waits refused: what the clock has to reach
     int64_t allowed_us = 0;   // waits: how long this one may take
     NodeNumbers node;         // the numbers that were, or would have been, used
+    int64_t tick = 0;         // the first to reserve; for a past tick, the first that is not closed
     IdRun ids;
     Window window;            // lets the caller go on without the lock
     bool raise_mark = false;  // IDs were issued, and the mark should be raised before others stall
@@ -70,17 +85,6 @@ Step step(GeneratorState& state, const Request& request, const Clock& now, Patie
 // mark that is not adopted yet.
 Step foresee(GeneratorState& state, const Request& request, const Clock& now,
              int64_t stored_mark_ms);
-
-// What an import must know, to keep clear of the generator's IDs in its database.
-struct LiveUse {
-    int64_t open_tick = 0;               // the generator has left every earlier tick for good
-    bool shared = false;                 // and the upper half of that one
-    int64_t same_node_from = INT64_MAX;  // the first tick in which it may have used the node bits
-    TickSpans crowded;                   // the ticks in which it passed half way with them
-};
-
-// `request` is the one with which the importer itself would generate.
-LiveUse live_use(GeneratorState& state, const Request& request, int64_t import_bits);
 
 // Starts or extends the span in which leased requests are served.
 void open_lease(GeneratorState& state, int32_t number, int64_t from_ms, int64_t until_ms);

@@ -17,6 +17,7 @@ struct Mark {
     int64_t requested_ms = 0;     // what the ceiling is being raised to
     int64_t requested_at_us = 0;  // when, by the steady clock
     int64_t stride_ms = 0;        // how far ahead of the IDs that was
+    int64_t lower_halves_from_ms = INT64_MAX;  // a flushed reservation has those from here on
 };
 
 struct MarkTable {
@@ -50,7 +51,6 @@ struct GeneratorState {
     LeaseSpan lease;
     int64_t leased_until_ms = 0;  // above every time issued under a lease; never lowered
     int64_t lead_ends_us = 0;     // when a correct clock passes all lead taken, by the steady one
-    int64_t issued_from_ms = INT64_MAX;  // below every time issued
     CounterTable counters;
     MarkTable marks;
 };

@@ -10,6 +10,7 @@
 #include "pg/generator/lastval.h"
 #include "pg/generator/mark.h"
 #include "pg/generator/refusal.h"
+#include "pg/generator/reserve_ticks.h"
 #include "pg/generator/settings.h"
 #include "pg/types/layout_type.h"
 #include "pg/worker_number/settings.h"
@@ -22,6 +23,7 @@ struct KeptWindow {
     Window window;
     Layout layout{};
     int32_t worker_argument = kUnset;
+    Burst burst;
 };
 
 // The first is for snowflake_nextval(); other calls share the rest in rotation.
@@ -83,11 +85,12 @@ Step locked_step(Request& request, Patience& patience, Clock& now) {
 }
 
 // Steps until there are IDs, doing what the core asks for in between.
-Step step_until_issued(Request& request, Oid sequence) {
+Step step_until_issued(Request& request, Oid sequence, Burst& burst) {
     slot = &my_slot();
     Patience patience;
     for (Outcome last_wait = Outcome::kIssued;;) {
         CHECK_FOR_INTERRUPTS();
+        request.reserved = burst.ticks;
         Clock now;
         const Step result = locked_step(request, patience, now);
         if (is_refusal(result.outcome)) report(explain_refusal(request, result, now));
@@ -97,6 +100,12 @@ Step step_until_issued(Request& request, Oid sequence) {
         }
         if (result.outcome == Outcome::kSyncMark) {
             sync_mark(sequence);
+            continue;
+        }
+        if (result.outcome == Outcome::kReserveLowerHalves ||
+            result.outcome == Outcome::kReserveWholeTicks) {
+            reserve_ticks(request, result, burst);
+            if (result.raise_mark) sync_mark_unless_locked(sequence);
             continue;
         }
         Counts& counts = slot->counts;
@@ -119,7 +128,7 @@ pg_noinline IdRun take_under_lock(FunctionCallInfo fcinfo, KeptWindow& entry, in
         report(problem);
     }
     const unsigned forgotten_before = windows_forgotten;
-    const Step result = step_until_issued(request, sequence);
+    const Step result = step_until_issued(request, sequence, entry.burst);
     has_lastval = true;
     // Locking the mark reads invalidations, which may have been about the mark itself.
     if (windows_forgotten == forgotten_before) entry.window = result.window;
@@ -197,7 +206,10 @@ void generate_init() {
 }
 
 void forget_windows() {
-    for (KeptWindow& entry : kept) entry.window = {};
+    for (KeptWindow& entry : kept) {
+        entry.window = {};
+        entry.burst = {};
+    }
     ++windows_forgotten;
 }
 
@@ -221,14 +233,15 @@ void sleep_towards(int64_t ready_at_us, const Clock& now) {
     ResetLatch(MyLatch);
 }
 
-LiveUse make_way_for_import(const Layout& layout, int64_t tick, int64_t import_bits) {
+Step step_for_past(const Layout& layout, int32_t worker, int64_t tick, int64_t count) {
     const Oid sequence = mark_sequence();
-    Request request{.layout = layout, .import_tick = tick};
-    if (prepare_request(request, sequence, kUnset)) request.node = {};  // it has no number
-    step_until_issued(request, sequence);
-    const LiveUse use = live_use(lock_shared_state(LW_SHARED).generator, request, import_bits);
-    unlock_shared_state();
-    return use;
+    Request request{.layout = layout, .node = {worker}, .count = count, .past_tick = tick};
+    if (worker != kUnset) {
+        apply_settings(request, sequence);
+    } else if (const Problem problem = prepare_request(request, sequence, kUnset)) {
+        report(problem);
+    }
+    return step_until_issued(request, sequence, kept_window(layout, worker).burst);
 }
 
 SNOWFLAKE_FUNCTION(snowflake_nextval) {

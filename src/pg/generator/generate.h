@@ -18,8 +18,9 @@ Problem prepare_request(Request& request, Oid mark_sequence, int32_t worker_argu
 // wait early.
 void sleep_towards(int64_t ready_at_us, const Clock& now);
 
-// Makes the generator leave `tick` to an import, as far as the clock allows yet, and tells where
-// that import must keep clear of it.
-LiveUse make_way_for_import(const Layout& layout, int64_t tick, int64_t import_bits);
+// Makes the generator leave `tick` for good. The step's own tick is then the first that it has not
+// left, or that has not begun. If that is no later, the step has up to `count` IDs of the present
+// instead. `worker` is kUnset for the server's own number.
+Step step_for_past(const Layout& layout, int32_t worker, int64_t tick, int64_t count);
 
 }  // namespace snowflake

@@ -12,15 +12,15 @@ namespace {
 constexpr size_t kIdsPerRow = 128;  // few enough never to be moved out of line
 constexpr int64_t kProbesPerPageRead = 1;
 
-enum Column : AttrNumber { kTable = 1, kKey, kLane, kUpTo, kIds, kColumnCount = kIds };
+enum Column : AttrNumber { kNode = 1, kLane, kUpTo, kIds, kColumnCount = kIds };
 
 // _snowflake.given_ids and its index. Rows are read as they are now, at any isolation level.
 class Record {
 public:
-    Record() {
+    explicit Record(LOCKMODE mode = AccessShareLock) {
         static Oid table = InvalidOid;
         static Oid index = InvalidOid;
-        relation = table != InvalidOid ? try_table_open(table, RowExclusiveLock) : nullptr;
+        relation = table != InvalidOid ? try_table_open(table, mode) : nullptr;
         if (relation == nullptr || !list_member_oid(RelationGetIndexList(relation), index)) {
             if (relation != nullptr) table_close(relation, NoLock);
             const Oid schema = internal_schema();
@@ -32,7 +32,7 @@ public:
                         "It must be the table _snowflake.given_ids, with its primary key.",
                         "Undo whatever renamed, moved or dropped it."});
             }
-            relation = table_open(table, RowExclusiveLock);
+            relation = table_open(table, mode);
         }
         index_ = index_open(index, AccessShareLock);
     }
@@ -42,10 +42,15 @@ public:
         table_close(relation, NoLock);
     }
 
-    // Calls `visit` with each row that matches, in the index's order, until it returns false.
+    // Calls `visit` with a lane's rows in order, from the one that `id` belongs in, until it
+    // returns false.
     template <typename Visit>
-    void scan(ScanKeyData* keys, int count, Visit visit) {
-        SysScanDesc rows = systable_beginscan_ordered(relation, index_, SnapshotSelf, count, keys);
+    void scan_lane(int64_t node, int lane, int64_t id, Visit visit) {
+        ScanKeyData keys[3];
+        ScanKeyInit(&keys[0], kNode, BTEqualStrategyNumber, F_INT8EQ, Int64GetDatum(node));
+        ScanKeyInit(&keys[1], kLane, BTEqualStrategyNumber, F_INT4EQ, Int32GetDatum(lane));
+        ScanKeyInit(&keys[2], kUpTo, BTGreaterEqualStrategyNumber, F_INT8GE, Int64GetDatum(id));
+        SysScanDesc rows = systable_beginscan_ordered(relation, index_, SnapshotSelf, 3, keys);
         while (HeapTuple row = systable_getnext_ordered(rows, ForwardScanDirection)) {
             CHECK_FOR_INTERRUPTS();
             if (!visit(row)) break;
@@ -53,29 +58,17 @@ public:
         systable_endscan_ordered(rows);
     }
 
-    // The same for a lane, from the row that `id` belongs in.
-    template <typename Visit>
-    void scan_lane(Oid table, AttrNumber column, int lane, int64_t id, Visit visit) {
-        ScanKeyData keys[4];
-        ScanKeyInit(&keys[0], kTable, BTEqualStrategyNumber, F_OIDEQ, ObjectIdGetDatum(table));
-        ScanKeyInit(&keys[1], kKey, BTEqualStrategyNumber, F_INT2EQ, Int16GetDatum(column));
-        ScanKeyInit(&keys[2], kLane, BTEqualStrategyNumber, F_INT4EQ, Int32GetDatum(lane));
-        ScanKeyInit(&keys[3], kUpTo, BTGreaterEqualStrategyNumber, F_INT8GE, Int64GetDatum(id));
-        scan(keys, 4, visit);
-    }
-
     Datum field(HeapTuple row, Column column) const {
         bool is_null = false;
         return heap_getattr(row, column, RelationGetDescr(relation), &is_null);
     }
 
-    // Calls `visit` with the start and end of a row's IDs.
-    template <typename Visit>
-    void with_ids(HeapTuple row, Visit visit) const {
+    void add_ids(HeapTuple row, MemoryContext memory, IdList& list) const {
         const Datum stored = field(row, kIds);
         ArrayType* array = DatumGetArrayTypeP(stored);
         const auto* ids = reinterpret_cast<const int64_t*>(ARR_DATA_PTR(array));
-        visit(ids, ids + (ARR_NDIM(array) == 1 && !ARR_HASNULL(array) ? ARR_DIMS(array)[0] : 0));
+        const int count = ARR_NDIM(array) == 1 && !ARR_HASNULL(array) ? ARR_DIMS(array)[0] : 0;
+        for (int i = 0; i < count; ++i) list.add(memory, ids[i]);
         if (PointerGetDatum(array) != stored) pfree(array);
     }
 
@@ -85,23 +78,8 @@ private:
     Relation index_;
 };
 
-enum class Probe : uint8_t { kEmptyLane, kAbsent, kFound };
-
-Probe probe(Oid table, AttrNumber column, int lane, int64_t id) {
-    Probe result = Probe::kEmptyLane;
-    Record record;
-    record.scan_lane(table, column, lane, id, [&](HeapTuple row) {
-        record.with_ids(row, [&](auto begin, auto end) {
-            result = std::binary_search(begin, end, id) ? Probe::kFound : Probe::kAbsent;
-        });
-        return false;
-    });
-    record.close();
-    return result;
-}
-
 // Inserts sorted IDs as rows of even size. `lane` holds the columns before up_to.
-void insert_rows(Record& record, const Datum (&lane)[3], const IdList& ids, int64_t up_to) {
+void insert_rows(Record& record, const Datum (&lane)[2], const IdList& ids, int64_t up_to) {
     const size_t rows = (ids.size() + kIdsPerRow - 1) / kIdsPerRow;
     const int64_t* next = ids.begin();
     for (size_t left = rows; left > 0; --left) {
@@ -111,8 +89,7 @@ void insert_rows(Record& record, const Datum (&lane)[3], const IdList& ids, int6
         for (int i = 0; i < count; ++i) elements[i] = Int64GetDatum(*next++);
         ArrayType* array = construct_array(elements, count, INT8OID, sizeof(int64), FLOAT8PASSBYVAL,
                                            TYPALIGN_DOUBLE);
-        Datum values[kColumnCount] = {lane[0], lane[1], lane[2],
-                                      Int64GetDatum(left == 1 ? up_to : next[-1]),
+        Datum values[kColumnCount] = {lane[0], lane[1], Int64GetDatum(left == 1 ? up_to : next[-1]),
                                       PointerGetDatum(array)};
         bool nulls[kColumnCount] = {};
         HeapTuple row = heap_form_tuple(RelationGetDescr(record.relation), values, nulls);
@@ -122,124 +99,50 @@ void insert_rows(Record& record, const Datum (&lane)[3], const IdList& ids, int6
     }
 }
 
-// Nothing tells us when a table is dropped, so each new lane clears up after those that were.
-void forget_dropped_tables(Record& record) {
-    for (Oid table = InvalidOid;;) {
-        ScanKeyData key;
-        ScanKeyInit(&key, kTable, BTGreaterStrategyNumber, F_OIDGT, ObjectIdGetDatum(table));
-        table = InvalidOid;
-        record.scan(&key, 1, [&](HeapTuple row) {
-            table = DatumGetObjectId(record.field(row, kTable));
-            return false;
-        });
-        if (table == InvalidOid) return;
-        AcceptInvalidationMessages();  // the table may be as new as its rows
-        // The lock keeps two transactions from deleting the same rows.
-        if (SearchSysCacheExists1(RELOID, ObjectIdGetDatum(table)) || !lock_lane(table, 0, false)) {
-            continue;
-        }
-        ScanKeyInit(&key, kTable, BTEqualStrategyNumber, F_OIDEQ, ObjectIdGetDatum(table));
-        record.scan(&key, 1, [&](HeapTuple row) {
-            CatalogTupleDelete(record.relation, &row->t_self);
-            return true;
-        });
-    }
-}
-
 }  // namespace
 
-bool has_record(Oid table, AttrNumber column) {
-    ScanKeyData keys[2];
-    ScanKeyInit(&keys[0], kTable, BTEqualStrategyNumber, F_OIDEQ, ObjectIdGetDatum(table));
-    ScanKeyInit(&keys[1], kKey, BTEqualStrategyNumber, F_INT2EQ, Int16GetDatum(column));
-    bool found = false;
-    Record record;
-    record.scan(keys, 2, [&](HeapTuple) {
-        found = true;
-        return false;
-    });
-    record.close();
-    return found;
-}
-
-bool is_recorded(Oid table, AttrNumber column, int lane, int64_t id) {
-    return probe(table, column, lane, id) == Probe::kFound;
-}
-
-void clear_restored_ids() {
-    Relation table =
-        try_table_open(get_relname_relid("restored_ids", internal_schema()), RowExclusiveLock);
-    if (table == nullptr) return;
-    CommandCounterIncrement();
-    SysScanDesc rows = systable_beginscan(table, InvalidOid, false, SnapshotSelf, 0, nullptr);
-    while (HeapTuple row = systable_getnext(rows)) {
-        CHECK_FOR_INTERRUPTS();
-        CatalogTupleDelete(table, &row->t_self);
-    }
-    systable_endscan(rows);
-    table_close(table, NoLock);
-}
-
-bool lock_lane(Oid table, int lane, bool wait) {
-    // The server locks no relation as an object, so these tags are ours alone.
-    LOCKTAG tag;
-    SET_LOCKTAG_OBJECT(tag, MyDatabaseId, RelationRelationId, table, lane);
-    // An ID outlives the rollback of its savepoint. After an error the server resets the owner.
-    ResourceOwner caller = CurrentResourceOwner;
-    CurrentResourceOwner = TopTransactionResourceOwner;
-    const bool locked = LockAcquire(&tag, ExclusiveLock, false, !wait) != LOCKACQUIRE_NOT_AVAIL;
-    if (locked) LockRelationOid(table, AccessShareLock);  // against DROP
-    CurrentResourceOwner = caller;
-    return locked;
-}
-
-GivenIds::GivenIds(Oid table, AttrNumber column, int lane)
-    : table_(table), column_(column), lane_(lane) {
-    Record record;
-    probes_left_ = RelationGetNumberOfBlocks(record.relation) * kProbesPerPageRead;
-    record.close();
-}
-
 bool GivenIds::given_earlier(int64_t id) {
-    if (!all_read_ && probes_left_-- <= 0) read_all();
-    if (all_read_) return earlier_.contains(id);
-    const Probe result = probe(table_, column_, lane_, id);
-    all_read_ = result == Probe::kEmptyLane;
-    return result == Probe::kFound;
+    if (id < read_from_ || id > read_up_to_) read_around(id);
+    return earlier_.contains(id);
 }
 
-void GivenIds::read_all() {
-    earlier_.clear();
+// Reads one row at a time, until that has cost as much as reading them all would.
+void GivenIds::read_around(int64_t id) {
     Record record;
-    record.scan_lane(table_, column_, lane_, 0, [&](HeapTuple row) {
-        record.with_ids(row, [&](auto begin, auto end) {
-            std::for_each(begin, end, [&](int64_t id) { earlier_.add(memory_, id); });
-        });
-        return true;
+    if (probes_left_ < 0)
+        probes_left_ = RelationGetNumberOfBlocks(record.relation) * kProbesPerPageRead;
+    const bool reads_all = probes_left_-- == 0;
+    read_up_to_ = -1;  // should this fail
+    earlier_.clear();
+    int64_t up_to = -1;
+    record.scan_lane(node_, lane_, reads_all ? 0 : id, [&](HeapTuple row) {
+        record.add_ids(row, memory_, earlier_);
+        up_to = DatumGetInt64(record.field(row, kUpTo));
+        return reads_all;
     });
     record.close();
-    all_read_ = true;
+    const bool knows_all = reads_all || up_to < 0;  // only an empty lane lacks a last row
+    read_from_ = knows_all ? 0 : id;
+    read_up_to_ = knows_all ? INT64_MAX : up_to;
 }
 
 void GivenIds::record() {
     if (own_.size() == 0) return;
     own_.sort();
-    const Datum lane[] = {ObjectIdGetDatum(table_), Int16GetDatum(column_), Int32GetDatum(lane_)};
-    Record record;
+    own_.cut_at(std::unique(own_.begin(), own_.end()));  // a dump may have one for several tables
+    const Datum lane[] = {Int64GetDatum(node_), Int32GetDatum(lane_)};
+    Record record(RowExclusiveLock);
     IdList merged;
     for (const int64_t* next = own_.begin(); next != own_.end();) {
         int64_t up_to = INT64_MAX;
         merged.clear();
-        record.scan_lane(table_, column_, lane_, *next, [&](HeapTuple row) {
+        record.scan_lane(node_, lane_, *next, [&](HeapTuple row) {
             up_to = DatumGetInt64(record.field(row, kUpTo));
-            record.with_ids(row, [&](auto begin, auto end) {
-                std::for_each(begin, end, [&](int64_t id) { merged.add(memory_, id); });
-            });
+            record.add_ids(row, memory_, merged);
             CatalogTupleDelete(record.relation, &row->t_self);
             return false;
         });
         if (merged.size() == 0) {  // a new lane
-            forget_dropped_tables(record);
             insert_rows(record, lane, own_, up_to);
             break;
         }
@@ -248,7 +151,7 @@ void GivenIds::record() {
         insert_rows(record, lane, merged, up_to);
     }
     record.close();
-    CommandCounterIncrement();  // another worker's IDs may go into the same rows
+    CommandCounterIncrement();  // another layout's IDs may go into the same rows
 }
 
 }  // namespace snowflake

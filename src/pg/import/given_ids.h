@@ -1,17 +1,21 @@
-// The IDs that were given for one lane of a column: by committed transactions, which
-// _snowflake.given_ids records, and by this one.
+// The IDs that imports were given in one lane, under one worker number: by committed transactions,
+// which _snowflake.given_ids records, and by this one.
 //
-// Locking: the caller holds the lane's lock, so nobody else reads or writes the lane's rows.
+// Locking: the caller holds the lane's lock, so nobody else writes the lane's rows.
 #pragma once
 
-#include "pg/import/id_list.h"
+#include "pg/import/list.h"
 
 namespace snowflake {
 
+// Stands for the node bits of IDs that came from a dump or an earlier release.
+inline constexpr int64_t kAnyNode = -1;
+
 class GivenIds {
 public:
-    // Allocates in the current memory context, now and later.
-    GivenIds(Oid table, AttrNumber column, int lane);
+    // Allocates in `memory`.
+    GivenIds(MemoryContext memory, int64_t node_bits, int lane)
+        : memory_(memory), node_(node_bits), lane_(lane) {}
 
     bool given_earlier(int64_t id);
 
@@ -21,26 +25,16 @@ public:
     void record();
 
 private:
-    void read_all();
+    void read_around(int64_t id);
 
-    MemoryContext memory_ = CurrentMemoryContext;
-    Oid table_;
-    AttrNumber column_;
+    MemoryContext memory_;
+    int64_t node_;
     int lane_;
-    int64_t probes_left_;
-    bool all_read_ = false;
+    int64_t probes_left_ = -1;  // until the first
+    int64_t read_from_ = 0;     // `earlier_` has all that were given from here
+    int64_t read_up_to_ = -1;   // to here
     IdList earlier_;
     IdList own_;
 };
-
-// These need no lock for a table that has become part of another, since its record stays as it is.
-bool has_record(Oid table, AttrNumber column);
-bool is_recorded(Oid table, AttrNumber column, int lane, int64_t id);
-
-// Deletes the rows that this transaction has put in _snowflake.restored_ids, which anyone can read.
-void clear_restored_ids();
-
-// Locks a lane of a table until the top transaction ends. False if that would mean waiting.
-bool lock_lane(Oid table, int lane, bool wait);
 
 }  // namespace snowflake

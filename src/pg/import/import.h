@@ -1,8 +1,8 @@
-// One transaction's import into one column, under one worker number. README.md has the argument.
+// One transaction's imports in one series, for whichever tables. README.md has the argument.
 #pragma once
 
-#include "core/generator/generator.h"
-#include "pg/import/given_ids.h"
+#include "pg/import/lanes.h"
+#include "pg/import/reserved_slots.h"
 #include "pg/import/table_ids.h"
 
 namespace snowflake {
@@ -12,15 +12,16 @@ struct progress_hash;
 class Import {
 public:
     // Allocates in the current memory context, now and later.
-    explicit Import(const ImportTarget& target);
+    explicit Import(const Slots& slots);
 
-    const ImportTarget& target() const { return target_; }
+    Series series() const { return slots_.series(); }
 
-    // The first free ID at or after a tick that has begun. `rows` is this statement's.
-    int64_t next(int64_t wanted_tick, TableIds& rows);
+    // The first free ID from a slot on, or one from the generator if the search reaches the
+    // present. That one has the layout and the worker number of `present`.
+    int64_t next(int64_t wanted_slot, TableIds& rows, const Slots& present);
 
-    // Takes on IDs that were given before a dump.
-    void merge(int lane, ArrayType* ids);
+    // As far as the last call of next() had to know.
+    int64_t skip_whole_ticks(int64_t tick) { return reserved_.skip_whole_ticks(tick); }
 
     // Call this as the transaction commits.
     void record();
@@ -29,20 +30,19 @@ private:
     static constexpr int64_t kNone = -1;
 
     int64_t skip_full_ticks(int64_t tick);
-    int64_t first_own_sequence(int64_t tick);
-    int64_t skip_crowded_ticks(int64_t tick) const;
-    int64_t take_in_tick(int64_t tick, int64_t least_sequence, TableIds& rows);
-    void hold_some_lane(int first);
-    GivenIds* hold_lane(int lane, bool wait);
+    int64_t take_in_tick(int64_t least_slot, TableIds& rows);
+    Run own_run(int64_t slot, bool is_crowd);
+    Run reserve_common(int64_t slot, bool is_crowd);
+    bool hold_lane(int lane);
 
     MemoryContext memory_ = CurrentMemoryContext;
-    ImportTarget target_;
-    int64_t lane_width_;
-    int lane_count_;
-    GivenIds* lanes_[kMostLanes] = {};  // null unless held
-    bool busy_[kMostLanes] = {};        // another transaction had it when we asked
+    Slots slots_;
+    ReservedSlots& reserved_;
+    int64_t closed_until_ = 0;      // the generator has left every earlier tick for good
+    Lane* lanes_[kMostLanes] = {};  // null unless held, or the common one
+    bool busy_[kMostLanes] = {};    // another transaction had it when we asked
     progress_hash* progress_;
-    LiveUse live_;
+    progress_hash* common_ends_;  // where our reservation in each tick's common lane ends
 };
 
 }  // namespace snowflake

@@ -1,12 +1,9 @@
 #include <new>
 
-#include "core/generator/node.h"
-
 #include "pg/import/table_ids.h"
 
 #include "pg/base/nodes.h"
 #include "pg/base/problem.h"
-#include "pg/import/given_ids.h"
 
 namespace snowflake {
 namespace {
@@ -76,15 +73,8 @@ TableIds::TableIds(const ImportTarget& target, Oid table) : target_(target) {
     const char* key = get_attname(target.table, target.column, false);
     Relation relation = try_table_open(table, AccessShareLock);
     if (relation == nullptr) return;  // a partition that has just been dropped
-    note_record(table, key);
     if (!find_ranges(relation, key)) find_parts(table, key);
     table_close(relation, NoLock);
-}
-
-void TableIds::note_record(Oid table, const char* key) {
-    if (table == target_.table) return;
-    const Part part{table, get_attnum(table, key)};
-    if (has_record(table, part.column)) recorded_ = lappend(recorded_, shallow_copy(&part));
 }
 
 bool TableIds::find_ranges(Relation table, const char* key) {
@@ -130,7 +120,6 @@ void TableIds::find_parts(Oid root, const char* key) {
     for (int i = 0; i < list_length(tables); ++i) {
         Relation table = table_open(list_nth_oid(tables, i), NoLock);
         refuse_foreign_table(table);
-        if (i > 0) note_record(RelationGetRelid(table), key);
         const bool stores_rows = table->rd_rel->relkind == RELKIND_RELATION &&
                                  (i == 0 || !RELATION_IS_OTHER_TEMP(table));
         if (const BlockNumber pages = stores_rows ? RelationGetNumberOfBlocks(table) : 0) {
@@ -146,11 +135,6 @@ void TableIds::find_parts(Oid root, const char* key) {
 }
 
 bool TableIds::contains(int64_t id) {
-    for (const Part* part : Each<Part>{recorded_}) {
-        const auto lane =
-            static_cast<int>(target_.layout.field(id, kSequence) / target_.lane_width());
-        if (is_recorded(part->table, part->column, lane, id)) return true;
-    }
     if (ranges_ != nullptr) return range_contains(id);
     if (!all_read_ && probes_left_ <= 0) read_all();
     if (all_read_) return all_.contains(id);
@@ -161,13 +145,13 @@ bool TableIds::contains(int64_t id) {
 }
 
 void TableIds::read_all() {
-    const Layout& layout = target_.layout;
+    const Layout& layout = target_.slots.layout;
     const int64_t node_mask = (layout.capacity(kWorker) - 1) << layout.shift[kWorker] |
                               (layout.capacity(kDatacenter) - 1) << layout.shift[kDatacenter];
     all_.clear();
     for (const Part* part : Each<Part>{parts_}) {
         scan(*part, nullptr, [&](int64_t id) {
-            if ((id & node_mask) == target_.node_bits) all_.add(memory_, id);
+            if ((id & node_mask) == target_.slots.node_bits) all_.add(memory_, id);
         });
     }
     all_.sort();

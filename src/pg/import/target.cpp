@@ -1,11 +1,9 @@
-#include "core/generator/node.h"
-
 #include "pg/import/target.h"
 
 #include "pg/base/catalog_rows.h"
 #include "pg/base/problem.h"
 #include "pg/columns/layouts.h"
-#include "pg/types/layout_type.h"
+#include "pg/columns/old_keys.h"
 
 namespace snowflake {
 namespace {
@@ -74,22 +72,7 @@ Oid parent_with(Oid table, const char* key) {
     return InvalidOid;
 }
 
-void set_worker(ImportTarget& target, int32_t worker) {
-    const int64_t highest = std::min<int64_t>(worker_capacity(target.layout, false) - 1, INT32_MAX);
-    target.worker = worker == kUnset ? static_cast<int32_t>(highest) : worker;
-    const auto bits = node_bits(target.layout, {target.worker});
-    if (!bits) {
-        report({ERRCODE_NUMERIC_VALUE_OUT_OF_RANGE,
-                psprintf("worker number %d does not fit the layout", worker),
-                psprintf(R"(Layout "%s" has room for worker numbers 0 to %lld.)",
-                         layout_name(target.layout), static_cast<long long>(highest)),
-                "Pass a number in that range, or none."});
-    }
-    target.node_bits = *bits;
-}
-
-}  // namespace
-
+// A table, and then its ancestors that have the column `key`. Of several parents, the first counts.
 List* lineage_of(Oid table, const char* key) {
     List* lineage = NIL;
     for (; table != InvalidOid; table = parent_with(table, key)) {
@@ -97,6 +80,13 @@ List* lineage_of(Oid table, const char* key) {
     }
     return lineage;
 }
+
+int64_t first_tick_above_old_keys(Oid table, AttrNumber column, const Layout& layout) {
+    const OldKeys* old = old_keys_of(table, column);
+    return old == nullptr || old->last < 0 ? 0 : (old->last >> layout.shift[kTime]) + 1;
+}
+
+}  // namespace
 
 ImportTarget find_import_target(Oid table, const char* key, int32_t worker) {
     Relation relation = open_table(table);
@@ -116,9 +106,9 @@ ImportTarget find_import_target(Oid table, const char* key, int32_t worker) {
     relation_close(relation, NoLock);
     check_rights(lineage, key);
     const Oid root = llast_oid(lineage);
-    ImportTarget target{root, get_attnum(root, key), *layout};
-    set_worker(target, worker);
-    return target;
+    const Slots slots = slots_for(*layout, worker);
+    return {root, get_attnum(root, key), slots,
+            first_tick_above_old_keys(table, column, slots.layout)};
 }
 
 }  // namespace snowflake

@@ -2,7 +2,7 @@
 CREATE FUNCTION _snowflake.read_mark() RETURNS bigint
     AS 'MODULE_PATHNAME', 'snowflake_read_mark' LANGUAGE c VOLATILE STRICT PARALLEL RESTRICTED;
 
--- A restore calls it, through _snowflake.restored_marks.
+-- A restore calls it, through _snowflake.dumped_marks or _snowflake.restored_marks.
 CREATE FUNCTION _snowflake.merge_mark(mark_ms bigint) RETURNS boolean
     AS 'MODULE_PATHNAME', 'snowflake_merge_mark' LANGUAGE c VOLATILE STRICT PARALLEL UNSAFE;
 REVOKE ALL ON FUNCTION _snowflake.merge_mark FROM PUBLIC;

@@ -2,24 +2,14 @@
 -- generator would not notice. So a dump carries the mark as the one row of this table instead:
 -- the filter swaps the table's rows for the current mark, and the constraint merges it on restore.
 -- Unlike a trigger, a constraint also runs under --disable-triggers.
+-- The filters are in stored/given_ids.sql.
 CREATE TABLE _snowflake.restored_marks (
     mark_ms bigint NOT NULL CHECK (_snowflake.merge_mark(mark_ms))
 );
 COMMENT ON TABLE _snowflake.restored_marks IS 'Carries the durable mark through dump and restore';
 GRANT SELECT ON _snowflake.restored_marks TO PUBLIC;
 GRANT INSERT ON _snowflake.restored_marks TO pg_database_owner;
-
-SELECT pg_catalog.pg_extension_config_dump('_snowflake.restored_marks', $$
-    WHERE false UNION ALL
-    SELECT _snowflake.read_mark()
-$$);
-
--- Only the library reads and writes it: see pg/import/README.md.
-CREATE TABLE _snowflake.given_ids (
-    tbl oid, key smallint, lane int, up_to bigint, ids bigint[] NOT NULL,
-    PRIMARY KEY (tbl, key, lane, up_to)
-);
-COMMENT ON TABLE _snowflake.given_ids IS 'The IDs that snowflake_nextval_at has given, for each table';
+SELECT pg_catalog.pg_extension_config_dump('_snowflake.restored_marks', '');
 
 CREATE TABLE _snowflake.restored_ids (
     tbl text, key name, lane int, ids bigint[],
@@ -29,8 +19,4 @@ COMMENT ON TABLE _snowflake.restored_ids IS 'Carries _snowflake.given_ids throug
 -- pg_dump needs the right to read it. Its rows are deleted before they commit.
 GRANT SELECT ON _snowflake.restored_ids TO PUBLIC;
 GRANT INSERT ON _snowflake.restored_ids TO pg_database_owner;
-
-SELECT pg_catalog.pg_extension_config_dump('_snowflake.restored_ids', $$
-    WHERE false UNION ALL
-    SELECT * FROM _snowflake.named_ids()
-$$);
+SELECT pg_catalog.pg_extension_config_dump('_snowflake.restored_ids', '');

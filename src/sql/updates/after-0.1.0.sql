@@ -2,6 +2,7 @@
 
 -- Makes the copy of the mark that setval cannot lower.
 SELECT _snowflake.merge_mark(0);
+SELECT _snowflake.reserve_lower_halves(_snowflake.read_mark());
 
 INSERT INTO _snowflake.lease_incarnation SELECT * FROM _snowflake_old.snowflake_lease_incarnation;
 INSERT INTO _snowflake.lease_registry SELECT * FROM _snowflake_old.snowflake_lease_registry;

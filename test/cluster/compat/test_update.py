@@ -298,14 +298,12 @@ def test_a_users_event_trigger_may_make_ids(db):
 
 
 @pytest.mark.parametrize("release", ["0.2.0"], indirect=True)
-def test_imported_ids_and_privileges_on_the_internals_stay(server, db):
-    draw = "SELECT snowflake_nextval_at('2025-01-01', 'item')"
+def test_privileges_on_the_internals_stay(server, db):
     db.execute("REVOKE USAGE ON SCHEMA _snowflake FROM PUBLIC;"
                "GRANT USAGE ON SCHEMA _snowflake TO app;"
                "GRANT SELECT ON ALL TABLES IN SCHEMA _snowflake TO app")
-    first, privileges = one(db, draw), dumped_privileges(server, db.info.dbname)
+    privileges = dumped_privileges(server, db.info.dbname)
     db.execute(UPDATE)
-    assert one(db, draw) != first
     assert dumped_privileges(server, db.info.dbname) == privileges and len(privileges) > 8
 
 

@@ -60,7 +60,7 @@ def test_works_in_any_schema_with_an_empty_search_path(server):
         assert one(conn, 'SELECT "Odd; Schema".snowflake_nextval()') > 0
         conn.execute('ALTER SCHEMA "Odd; Schema" RENAME TO other')
         assert one(conn, "SELECT ready FROM other.snowflake_status")
-        assert "_snowflake.restored_marks" in server.run("pg_dump", conn.info.dbname).stdout
+        assert "_snowflake.dumped_marks" in server.run("pg_dump", conn.info.dbname).stdout
 
 
 def test_layouts_pass_in_binary(db):

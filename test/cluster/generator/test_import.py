@@ -7,7 +7,7 @@ from datetime import datetime, timedelta, timezone
 import pytest
 from doc_page import blocks
 
-from harness import one, refusal, wait_until
+from harness import one, refusal
 
 T = "'2020-03-04 05:06:07.008+00'::timestamptz"
 AT = f"SELECT snowflake_nextval_at({T}, 'item')"
@@ -44,9 +44,8 @@ def other(server, db):
 
 
 @pytest.mark.parametrize("layout, worker", [
-    ("default", 1023), ("twitter", 31), ("sonyflake", 65535), ("js53", 31),
-    ("time=48 sequence=9", None),
-    ("epoch=2019-01-01 tick=1s time=31 worker=4", 15)])
+    ("default", 1), ("twitter", 1), ("sonyflake", 1), ("js53", 1), ("time=48 sequence=9", None),
+    ("epoch=2019-01-01 tick=1s time=31 worker=4", 1)])
 def test_ids_are_dense_from_their_tick_on_across_batches(db, layout, worker):
     db.execute(TABLE.format(f"'{layout}'"))
     per_tick = 1 << one(db, "SELECT sequence_bits FROM snowflake_layout_info(%s)", [layout])
@@ -72,22 +71,22 @@ def test_recycled_counters_cost_history_no_room(make_server):
 
 def test_matches_a_model_through_random_batches_rollbacks_and_foreign_rows(db, other):
     db.execute(TABLE.format(TINY))
-    first = one(db, f"SELECT snowflake_compose({T}, 1023, 0, {TINY})")
+    first = one(db, f"SELECT snowflake_compose({T}, 1, 0, {TINY})")
     chance, taken = random.Random(7), set()
     for _ in range(60):
         conn, before = chance.choice([db, other]), set(taken)
         ticks = [chance.randrange(chance.choice([3, 300])) for _ in range(chance.randrange(1, 120))]
-        expected = []
-        for tick in ticks:
-            slot = next(s for s in range(tick * 32, 10**6) if s not in taken)
-            taken.add(slot)
-            expected.append(first + (slot // 32 << 15) + slot % 32)
         undo = chance.random() < 0.2
         with conn.transaction(force_rollback=undo):
             ids = one(conn, f"""SELECT array(SELECT snowflake_nextval_at(
                 {T} + n * interval '1 ms', 'item') FROM unnest(%s::int[]) n)""", [ticks])
-            assert ids == expected
             conn.execute("INSERT INTO item SELECT unnest(%s::bigint[])", [ids[::2]])
+        for tick, given in zip(ticks, ids):
+            slot = (given - first >> 15) * 32 + (given - first) % 2**15
+            assert slot >= tick * 32 and slot not in taken
+            # Only the common lane, the last two of a tick, may have slots that nobody got.
+            assert all(s in taken or s % 32 >= 30 for s in range(tick * 32, slot))
+            taken.add(slot)
         taken = before if undo else taken
         if (slot := chance.randrange(300 * 32)) not in taken:
             taken.add(slot)
@@ -122,7 +121,7 @@ def test_open_transactions_neither_collide_nor_wait(item, other, level):
 
 def test_a_row_that_is_not_yet_committed_is_avoided(item, other):
     with other.transaction():
-        held = one(other, f"INSERT INTO item VALUES (snowflake_compose({T}, 1023, 0)) RETURNING id")
+        held = one(other, f"INSERT INTO item VALUES (snowflake_compose({T}, 1, 0)) RETURNING id")
         assert one(item, AT) == held + 1
 
 
@@ -132,14 +131,12 @@ def test_a_row_that_this_function_has_just_inserted_is_avoided(item):
     assert one(item, "SELECT count(*) FROM item") == 6
 
 
-def test_an_import_waits_only_for_one_that_holds_every_lane(server, item, other):
-    with ThreadPoolExecutor(1) as pool:
-        with item.transaction():
-            item.execute(load(5000))
-            second = pool.submit(other.execute, load(5000))
-            wait_until(lambda: server.value("SELECT count(*) FROM pg_locks WHERE NOT granted"))
-        second.result()
-    assert one(item, "SELECT count(*) FROM item") == 10000
+def test_an_import_does_not_wait_for_one_that_holds_every_lane(item, other):
+    with item.transaction():
+        item.execute(load(5000))
+        other.execute(load(5000))
+        item.execute(load(5000))
+    assert one(item, "SELECT count(*) FROM item") == 15000
 
 
 def test_lanes_that_come_free_are_taken_up(item, other):
@@ -250,7 +247,7 @@ def test_only_the_partition_that_covers_an_id_is_locked_and_read(db):
             PARTITION BY HASH (id);
         CREATE TABLE sub PARTITION OF mid FOR VALUES WITH (MODULUS 1, REMAINDER 0);
         CREATE TABLE rest PARTITION OF item DEFAULT;
-        INSERT INTO item SELECT snowflake_compose({T} + n * interval '1 ms', 1023, 0)
+        INSERT INTO item SELECT snowflake_compose({T} + n * interval '1 ms', 1, 0)
         FROM generate_series(-1, 5) n""")
     with db.transaction(force_rollback=True):
         db.execute(AT)
@@ -262,13 +259,14 @@ def test_only_the_partition_that_covers_an_id_is_locked_and_read(db):
 
 def test_rows_that_security_hides_are_avoided_and_rights_are_needed(server, item):
     item.execute(f"""
-        INSERT INTO item SELECT snowflake_compose({T}, 1023, n), {T} FROM generate_series(0, 99) n;
+        INSERT INTO item SELECT snowflake_compose({T}, 1, n), {T} FROM generate_series(0, 99) n;
         CREATE ROLE tenant LOGIN; GRANT SELECT ON item TO tenant;
         ALTER TABLE item ENABLE ROW LEVEL SECURITY;
         CREATE POLICY blind ON item USING (false) WITH CHECK (true)""")
     with server.connect(item.info.dbname, "tenant") as conn:
         assert refusal(conn, AT).sqlstate == "42501"
-        assert refusal(conn, "TABLE _snowflake.given_ids").sqlstate == "42501"
+        for record in ("given_ids", "reserved_ids"):
+            assert refusal(conn, f"TABLE _snowflake.{record}").sqlstate == "42501"
         item.execute("GRANT INSERT (id, made) ON item TO tenant")
         conn.execute(load(100))
     assert (one(item, "SELECT count(*) FROM item"), misdated(item)) == (200, 0)
@@ -302,11 +300,12 @@ def test_bad_input(item):
     assert refusal(item, f"SET TRANSACTION READ ONLY; {AT}").sqlstate == "25006"
 
 
-def test_the_record_of_a_dropped_table_goes_with_a_later_import(item):
-    item.execute(f"{load(500)}; CREATE TABLE kept (LIKE item INCLUDING ALL)")
-    item.execute(f"{AT}; DROP TABLE item")
-    item.execute(f"SELECT snowflake_nextval_at({T}, 'kept')")
-    assert one(item, "SELECT array_agg(tbl::regclass::text) FROM _snowflake.given_ids") == ["kept"]
+def test_the_ids_of_a_dropped_table_stay_taken(item):
+    item.execute("CREATE TABLE kept (LIKE item INCLUDING ALL)")
+    with item.transaction():
+        gone = one(item, AT)
+        item.execute("DROP TABLE item")
+    assert one(item, AT.replace("item", "kept")) == gone + 1
     item.execute(f"SELECT snowflake_nextval_at({T}, 'kept'); DROP EXTENSION snowflake CASCADE")
 
 
@@ -367,7 +366,7 @@ def test_staged_ids_are_not_given_again_after_a_restore(server, item, options):
     stage = f"""SELECT array(SELECT snowflake_nextval_at({T}, 'item', 'Key')
                              FROM generate_series(1, 600))"""
     staged = one(item, stage)
-    item.execute(AT.replace("item", "left_out"))
+    staged.append(one(item, AT.replace("item", "left_out")))
     copy = server.create_database(extension=False)
     dump = ["pg_dump", "--exclude-table=left_out", item.info.dbname]
     if "--data-only" in options:
@@ -388,22 +387,23 @@ def test_a_databases_owner_imports_dumps_and_restores(server):
 
 
 def test_a_dump_shows_a_role_only_the_ids_that_it_may_read(server, item):
-    item.execute(f"{AT}; CREATE ROLE id_dumper LOGIN")
+    staged = one(item, AT)
+    item.execute("CREATE ROLE id_dumper LOGIN")
     dump = ["pg_dump", "-U", "id_dumper", "--exclude-table=item", item.info.dbname]
     for change, shown in [("SELECT", False), ("GRANT SELECT ON item TO id_dumper", True),
                           ("ALTER TABLE item ENABLE ROW LEVEL SECURITY", False)]:
         item.execute(change)
-        assert ("public.item\t" in server.run(*dump).stdout) == shown
+        assert (str(staged) in server.run(*dump).stdout) == shown
 
 
 @pytest.mark.parametrize("method", ["RANGE", "LIST"])
 def test_staged_ids_stay_taken_when_their_table_is_attached(item, method):
     item.execute(f"CREATE TABLE whole (LIKE item INCLUDING ALL) PARTITION BY {method} (id)")
-    attach = "ALTER TABLE whole ATTACH PARTITION item DEFAULT"
-    assert refusal(item, f"{AT}; {attach}; {AT}").sqlstate == "55000"
-    staged = one(item, AT)
-    item.execute(attach)
-    assert (one(item, AT.replace("item", "whole")), one(item, AT)) == (staged + 1, staged + 2)
+    with item.transaction():
+        staged = one(item, AT)
+        item.execute("ALTER TABLE whole ATTACH PARTITION item DEFAULT")
+        assert one(item, AT.replace("item", "whole")) == staged + 1
+    assert one(item, AT) == staged + 2
 
 
 def test_a_parent_and_its_heirs_are_one_table(item):

@@ -66,7 +66,7 @@ def test_an_import_avoids_generated_ids_that_are_not_yet_in_the_table(node, even
     assert max(imported) >> 15 <= (max(held) >> 15) + 4
 
 
-def test_a_generator_that_takes_up_the_number_leaves_the_import_its_half_of_the_tick(node):
+def test_a_generator_that_takes_up_the_number_does_not_repeat_an_import_of_the_present(node):
     with node.connect() as conn:
         imported = one(conn, """SELECT snowflake_nextval_at(clock_timestamp(), 'item', NULL, 7)
                                 FROM pg_sleep(1 - extract(epoch FROM clock_timestamp()) % 1)""")
@@ -80,8 +80,8 @@ def test_an_import_fails_rather_than_spill_far_past_the_generators_ticks(node):
     node.set_clock(600)
     with node.connect() as conn:
         call = f"SELECT snowflake_nextval_at(snowflake_timestamp({held[40]}, {LAYOUT}), 'item'{{}})"
-        assert refusal(conn, call.format(", worker => 1")).sqlstate == "55000"
-        assert one(conn, call.format("")) >> 15 == held[40] >> 15
+        assert refusal(conn, call.format("")).sqlstate == "55000"
+        assert one(conn, call.format(", worker => 7")) >> 15 == held[40] >> 15
 
 
 def test_importing_works_while_the_clock_is_behind_and_after_a_layouts_end(node):

@@ -41,7 +41,7 @@ def test_upgrade_with_the_clock_set_back(make_server):
         assert one(conn, "SELECT layout::text FROM layouts") == "sonyflake"
         conn.execute("CALL snowflake_migrate_activate('widened')")
         assert one(conn, "INSERT INTO widened DEFAULT VALUES RETURNING id") > 2 ** 32
-    assert "COPY _snowflake.restored_marks" in new.run("pg_dump").stdout
+    assert "COPY _snowflake.dumped_marks" in new.run("pg_dump").stdout
 
     assert new.psql(KEPT) == "renewed\nwidened\n"
     for number in range(len(RELEASES)):

@@ -5,7 +5,7 @@ import pytest
 from application_helpers import SERIAL, found, function, told, trigger
 from migration_helpers import migrate_all, plan_all
 
-OF_THE_JOB = {"old_keys_undated", "old_keys_moved", "no_time_source", "renumbering_worker",
+OF_THE_JOB = {"old_keys_undated", "old_keys_moved", "no_time_source",
               "sequence_dropped", "sequence_kept", "client_statements", "restart_clients"}
 LOOK_UP = function("look_up(wanted int)", "SELECT name FROM t WHERE id = wanted", "text", "sql")
 

@@ -134,7 +134,7 @@ def test_a_uuid_key_gets_ids_that_carry_its_time(conn, key_type, other_type):
     assert checksum(conn, 'SELECT t."public id", log.n, boss.n FROM t JOIN log ON log.t_id = t.id '
                           "JOIN t boss ON boss.id = t.boss") == old
     assert one(conn, """
-        SELECT bool_and(snowflake_worker(id) = 1023 AND snowflake_timestamp(id)
+        SELECT bool_and(snowflake_worker(id) = 1 AND snowflake_timestamp(id)
                         = date_trunc('milliseconds', made) AT TIME ZONE 'Asia/Tokyo') FROM t""")
     assert uuid.UUID(str(insert(conn, returning='"public id"'))).version == 4
     with fails("23505"), conn.transaction():
@@ -142,8 +142,8 @@ def test_a_uuid_key_gets_ids_that_carry_its_time(conn, key_type, other_type):
 
 
 @pytest.mark.parametrize("layout, tick_ms, per_tick, worker", [
-    ("js53", 1, 128, 31), ("sonyflake", 10, 256, 65535), ("twitter", 1, 4096, 31),
-    ("epoch=2015-01-01 time=41 worker=10 sequence=2", 1, 4, 1023)])
+    ("js53", 1, 128, 1), ("sonyflake", 10, 256, 1), ("twitter", 1, 4096, 1),
+    ("epoch=2015-01-01 time=41 worker=10 sequence=2", 1, 4, 1)])
 def test_full_ticks_spill_as_a_model_says(conn, layout, tick_ms, per_tick, worker):
     seeded = random.Random(per_tick)
     times_us = sorted(seeded.choice([0, 0, 1, 5, 400]) * 1000 + seeded.randrange(1000)
@@ -252,12 +252,3 @@ def test_time_from_after_activation_says_how_to_renumber(conn):
     conn.execute("ALTER TABLE t ALTER id DROP DEFAULT")
     migrate(conn, "t", time_from="at")
     assert one(conn, "SELECT id_old = 1 AND snowflake_timestamp(id) = at FROM t")
-
-
-def test_a_worker_used_twice_is_warned_of_with_a_free_one(conn):
-    conn.execute("CREATE TABLE t (id uuid PRIMARY KEY); CREATE TABLE u (LIKE t INCLUDING ALL)")
-    assert "also used" not in migrate(conn, "t")
-    assert "also used" not in findings(conn, "u", "warning", worker=1022)
-    assert "this server's generator" in findings(conn, "u", "warning", worker=1)
-    assert "pass worker => 1022" in findings(conn, "u", "warning")
-    assert "also used by the renumbering of public.t.id" in migrate(conn, "u")

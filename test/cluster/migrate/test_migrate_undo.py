@@ -347,12 +347,19 @@ def test_a_key_that_is_unique_only_within_a_period_is_not_renumbered(conn, uniqu
     assert insert(conn) == 2
 
 
+def give_the_video_the_photos_id(conn, *references):
+    """As the renumberings of 0.2.0 did, for rows of one time."""
+    ids = conn.execute('SELECT p.id, v.id FROM "Media"."Photo" p, video v').fetchone()
+    for table, column in [("video", "id"), ("remark", "owner_id"), *references]:
+        conn.execute(f"UPDATE {table} SET {column} = %s WHERE {column} = %s", ids)
+
+
 def test_it_leaves_the_references_of_another_key_that_has_the_same_ids(conn):
     conn.execute(POLYMORPHIC.format("serial", "int"))
     add_remarks(conn, 1)
     conn.execute("CREATE TABLE log AS SELECT id AS about FROM video")
     migrate_all(conn, also=[*REMARKS, "log.about -> video"], renumber=True)
-    assert one(conn, 'SELECT count(*) FROM video JOIN "Media"."Photo" USING (id)') == 1
+    give_the_video_the_photos_id(conn, ("log", "about"))
     assert "log.about" not in undo(conn, '"Media"."Photo"')
     assert one(conn, JOINED) == 2
     assert one(conn, "SELECT count(*) FROM log JOIN video ON id = about") == 1
@@ -362,6 +369,7 @@ def test_ids_that_two_keys_have_prove_nothing_of_a_newer_column(conn):
     conn.execute(POLYMORPHIC.format("serial", "int"))
     add_remarks(conn, 1)
     migrate_all(conn, also=REMARKS, renumber=True)
+    give_the_video_the_photos_id(conn)
     conn.execute("""CREATE TABLE clip AS SELECT id AS video_id, id AS photo_id FROM video;
                     CREATE TABLE log AS SELECT id AS about FROM video""")
     with fails("55000", "public.log.about"), conn.transaction():

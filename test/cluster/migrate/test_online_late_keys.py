@@ -12,7 +12,7 @@ from migration_helpers import checksum, superuser, undo
 from shadow_helpers import another, run_phase, run_phases
 
 both_methods = pytest.mark.parametrize("method", ["copy", "shadow"])
-# Eight IDs a tick. Its highest worker number, which the map takes, is the generator's too.
+# Eight IDs a tick.
 NARROW = "epoch=2020-01-01T00:00:00Z time=45 worker=1 sequence=3"
 TABLE = """
     CREATE TABLE t (id uuid PRIMARY KEY DEFAULT gen_random_uuid(),
@@ -231,8 +231,6 @@ def test_writers_with_the_same_time_do_not_wait_for_each_other(server, owner, le
         for conn in (owner, other, owner, other):
             with conn.transaction():
                 conn.execute(ADD, ["2024-01-01Z", 300])
-        assert one(owner, "SELECT count(*) FROM pg_locks WHERE locktype = 'tuple'"
-                          " AND pid = pg_backend_pid()") == 1
         other.execute("COMMIT")
         owner.execute(ADD, ["2024-01-01Z", 1])
         owner.execute("COMMIT")

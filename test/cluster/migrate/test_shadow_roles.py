@@ -57,7 +57,7 @@ def test_migrations_keep_out_of_each_other_s_way(server, owner):
                   "ALTER DEFAULT PRIVILEGES GRANT ALL ON TABLES TO PUBLIC")
     run_phase(owner, "start", "t")
     assert "already started" in run_phase(owner, "start", "t")
-    with fails("55000", "other options", "worker => 1023"):
+    with fails("55000", "other options", "worker => 1."):
         run_phase(owner, "start", "t", worker=5)
     with fails("55000", "finish or abort"):
         run_phase(owner, "start", "u")

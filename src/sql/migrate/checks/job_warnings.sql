@@ -51,31 +51,15 @@ LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
     WHERE cardinality(candidates) > 1
 $$;
 
--- Renumbered IDs come from no shared counter, so two tables with the same worker can get the same ones.
+-- Only their worker numbers keep servers' IDs apart.
 CREATE FUNCTION _snowflake.worker_warnings(job _snowflake.job) RETURNS SETOF _snowflake.finding
 LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
-    WITH ours AS MATERIALIZED (
-        SELECT k.number, k.tbl, k.col, k.worker, k.layout::text FROM unnest(job.keys) k WHERE k.change = 'renumber'
-    ), taken(worker, used_by) AS MATERIALIZED (
-        SELECT (s.record->'options'->>'worker')::int, 'the renumbering of ' || _snowflake.column_name(s.tbl, s.key)
-        FROM _snowflake.state s
-        WHERE s.record->'options'->>'change' = 'renumber'
-          AND s.record->'options'->>'layout' IN (SELECT layout FROM ours)
-          AND (s.tbl, s.key) NOT IN (SELECT tbl, col FROM ours)
-        UNION ALL
-        SELECT s.worker_id, 'this server''s generator' FROM _snowflake.status() s
-    )
-    SELECT 'warning', 'renumbering_worker', o.names,
-           concat(format('new IDs use worker %s; shards or servers whose rows may meet must each migrate with a '
-                         'different worker', worker),
-                  '. It is also used by ' || t.users || ', so the IDs may equal those of other tables',
-                  (SELECT '; to keep them apart, pass worker => ' || max(above.worker - 1)::text FROM taken above
-                   WHERE t.users IS NOT NULL AND above.worker BETWEEN 1 AND o.worker
-                     AND NOT EXISTS (SELECT FROM taken below WHERE below.worker = above.worker - 1))), NULL, o.numbers
-    FROM (SELECT worker, _snowflake.name_list(array_agg(_snowflake.column_name(tbl, col) ORDER BY number)) AS names,
-                 array_agg(number) AS numbers FROM ours GROUP BY worker) o
-    LEFT JOIN (SELECT worker, _snowflake.name_list(array_agg(used_by ORDER BY used_by)) AS users
-               FROM taken GROUP BY worker) t USING (worker)
+    SELECT 'warning', 'renumbering_worker',
+           _snowflake.name_list(array_agg(_snowflake.column_name(k.tbl, k.col) ORDER BY k.number)),
+           format('new IDs use worker %s, which is not this server''s; another server that uses that number can make '
+                  'the same IDs', k.worker), NULL, array_agg(k.number)
+    FROM unnest(job.keys) k WHERE k.change = 'renumber' AND k.worker <> _snowflake.default_worker(k.layout)
+    GROUP BY k.worker
 $$;
 
 CREATE FUNCTION _snowflake.sequence_warnings(job _snowflake.job) RETURNS SETOF _snowflake.finding

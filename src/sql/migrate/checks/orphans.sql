@@ -80,7 +80,7 @@ BEGIN
             'blocker', 'old_or_new', _snowflake.column_name(f.rel, f.col), ARRAY[k.number],
             format('%s AND EXISTS (SELECT FROM (%s) m WHERE m.new_id = %s AND m.old_id <> %s)', doubtful,
                    CASE WHEN k.has_map THEN 'TABLE ' || k.map
-                        ELSE _snowflake.map_query(k, clock_timestamp(), clock_timestamp() + interval '1 second') END,
+                        ELSE _snowflake.map_query(k, clock_timestamp(), is_trial => true) END,
                    kept, old_id),
             format('its value has no parent, but would be the new ID of a row of %s, in', k.tbl),
             '; give the migration another "worker", or set the value to NULL');

@@ -35,7 +35,7 @@ BEGIN
         RAISE NOTICE 'giving each row of % its new ID', k.tbl;
         PERFORM _snowflake.copy_add_ids(k.tbl, col, format(
             'SELECT * FROM (%s OFFSET 0) ids WHERE new_id >= 0 OR _snowflake.refuse_row(%L)',
-            _snowflake.map_query(k, clock_timestamp(), NULL),
+            _snowflake.map_query(k, clock_timestamp()),
             format('%s has more rows than fit between the layout''s epoch and now', k.tbl)));
         PERFORM _snowflake.end_tick(k.layout);
         PERFORM _snowflake.index_map((plan.m).job, k, col);

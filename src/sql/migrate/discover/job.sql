@@ -110,7 +110,7 @@ BEGIN
                          (earlier->'options'->>'layout')::_snowflake.layout, 'default');
     SELECT least(2::numeric ^ (i.datacenter_bits + i.worker_bits) - 1, 2147483647)::int INTO highest_worker
     FROM _snowflake.layout_info(k.layout) i;
-    k.worker := coalesce(request.worker, highest_worker);
+    k.worker := request.worker;
     IF k.worker NOT BETWEEN 0 AND highest_worker THEN
         PERFORM _snowflake.bad_option(format('worker %s does not fit the layout', k.worker),
                               format('Use 0 to %s.', highest_worker));

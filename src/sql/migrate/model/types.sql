@@ -49,7 +49,7 @@ CREATE TYPE _snowflake.key AS (
     bad_time       text,
     keep_old_as    name,    -- the column that has, or will have, the old keys; NULL if it has been dropped
     layout         @extschema@.snowflake_layout,
-    worker         int,     -- datacenter and worker fields, read as one number
+    worker         int,     -- datacenter and worker fields, read as one number; NULL for the server's own
     generates      boolean, -- its default is already the generator
     was_renumbered boolean, -- by an earlier call, so a new reference to it may hold old keys
     map            text,    -- the qualified name of the table (old_id, new_id) through which values change

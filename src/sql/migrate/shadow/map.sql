@@ -20,14 +20,13 @@ RETURNS text LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     SELECT format(
 '        SELECT new_id INTO %4$s FROM %1$s WHERE old_id = %2$s;
         WHILE NOT FOUND LOOP
-            %4$s := _snowflake.nextval(%5$L);
-            INSERT INTO %1$s VALUES (%2$s, %6$s, %3$s) ON CONFLICT DO NOTHING;
+            INSERT INTO %1$s VALUES (%2$s, %5$s, %3$s) ON CONFLICT DO NOTHING;
             SELECT new_id INTO %4$s FROM %1$s WHERE old_id = %2$s;
-        END LOOP;', map, old_id, from_child, target, k.layout,
-        CASE WHEN instant IS NULL THEN target ELSE format(
-            'coalesce(_snowflake.dated_id(%L::regclass, %L::_snowflake.layout, %s::int8, %s, 1::int8, %5$s, true), '
-            '%5$s)',
-            map, k.layout, _snowflake.epoch_id(k, 0), instant, target) END)
+        END LOOP;', map, old_id, from_child, target,
+        CASE WHEN instant IS NULL THEN generated ELSE format(
+            'coalesce(_snowflake.dated_id(%L::regclass, %L::_snowflake.layout, %L::int4, %s, 1::int8), %s)',
+            map, k.layout, k.worker, instant, generated) END)
+    FROM format('_snowflake.nextval(%L)', k.layout) generated
 $$;
 
 -- The function (old key, whether a child asks) that gives a new ID. The backfill calls it as a child's owner.
@@ -112,7 +111,7 @@ END
 $$;
 
 -- One sort and one transaction, which locks nothing that the application needs. Its last tick has ended before
--- anything calls the generator for this key, so no ID can clash.
+-- anything calls the generator for this key, so those IDs are higher.
 CREATE FUNCTION _snowflake.shadow_fill_map(state _snowflake.shadow_state) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET jit = off SET standard_conforming_strings = on AS $$
 DECLARE
@@ -131,7 +130,7 @@ BEGIN
     END IF;
     RAISE NOTICE 'giving each row of % its new ID', k.tbl;
     PERFORM FROM _snowflake.run_on_all_rows(format(
-        'INSERT INTO %s (old_id, new_id) %s', map, _snowflake.map_query(k, clock_timestamp(), NULL))) AS r(n bigint);
+        'INSERT INTO %s (old_id, new_id) %s', map, _snowflake.map_query(k, clock_timestamp()))) AS r(n bigint);
     PERFORM _snowflake.end_tick(k.layout);
     patient.lock_timeout := '0';
     PERFORM _snowflake.run_statements(patient, map, ARRAY[

@@ -39,7 +39,8 @@ CREATE FUNCTION _snowflake.shadow_options(k _snowflake.key) RETURNS jsonb
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     SELECT jsonb_build_object(
         'key', k.col, 'time_from', k.time_from, 'time_zone', k.time_zone, 'bad_time', k.bad_time,
-        'keep_old_as', k.keep_old_as, 'layout', k.layout, 'worker', k.worker, 'renumber', k.change = 'renumber')
+        'keep_old_as', k.keep_old_as, 'layout', k.layout, 'worker', _snowflake.worker_of(k),
+        'renumber', k.change = 'renumber')
 $$;
 
 -- A later call may leave options out, but not change them, nor name another reference.

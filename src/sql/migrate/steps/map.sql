@@ -6,6 +6,7 @@ LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     info record;
 BEGIN
+    k.worker := _snowflake.worker_of(k);
     SELECT * INTO info FROM _snowflake.layout_info(k.layout);
     IF info.datacenter_bits = 0 THEN
         RETURN _snowflake.compose(info.epoch, k.worker, sequence, k.layout);
@@ -25,51 +26,20 @@ BEGIN
 END
 $$;
 
--- A query for (old_id, new_id), with one sort.
+-- A query for (old_id, new_id), with one sort. Rows with no time get migration_time.
 --
--- A slot is tick * (IDs a tick) + sequence. The row in place n of the time order takes the first
--- free slot at or after its own tick, which is n + the running maximum of (first slot - place).
--- It goes no higher than leaves room for the later rows below the tick of ceiling. Both bounds
--- rise strictly with n, so no two rows share a slot. Slots below zero give negative IDs.
---
--- While the table is being written, a row can be later than any time that is given here. So with no
--- ceiling the query reads the clock itself, after its snapshot, and may use the tick that it finds.
-CREATE FUNCTION _snowflake.map_query(k _snowflake.key, migration_time timestamptz, ceiling timestamptz)
-RETURNS text LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-    info record;
-    per_tick bigint;
-    tick_us bigint;
-    base_id bigint := _snowflake.epoch_id(k, 0);
-    latest text := _snowflake.time_literal(migration_time);
-    end_slot text;
-BEGIN
-    SELECT * INTO info FROM _snowflake.layout_info(k.layout);
-    per_tick := 1::bigint << info.sequence_bits;
-    tick_us := (extract(epoch FROM info.tick) * 1000000)::bigint;
-    end_slot := _snowflake.microseconds(least(ceiling, info.last_instant), info.epoch) / tick_us * per_tick;
-    IF ceiling IS NULL THEN
-        latest := '(SELECT clock_timestamp())';
-        end_slot := format('(_snowflake.microseconds(least(%s, %s), %s) / %s + 1) * %s', latest,
-                           _snowflake.time_literal(info.last_instant), _snowflake.time_literal(info.epoch), tick_us,
-                           per_tick);
-    END IF;
-    RETURN format(
-'SELECT old_id, CASE WHEN slot < 0 THEN slot ELSE slot / %1$s * %2$s + slot %% %1$s * %3$s + %4$s END AS new_id
-FROM (SELECT old_id, least(place + max(first_slot - place) OVER (ROWS UNBOUNDED PRECEDING),
-                           %5$s - (SELECT count(%6$I) FROM %7$s) + place - 1) AS slot
-      FROM (SELECT old_id, row_number() OVER (ORDER BY us, old_id ROWS UNBOUNDED PRECEDING) AS place,
-                   us / %8$s * %1$s AS first_slot
-            FROM (SELECT %9$s AS old_id,
-                         _snowflake.microseconds(greatest(least(%10$s, %11$s), %12$s), %12$s) AS us
-                  FROM %7$s k WHERE k.%6$I IS NOT NULL) timed
-            ORDER BY us, old_id) placed) slotted',
-        per_tick,
-        1::bigint << (info.datacenter_bits + info.worker_bits + info.process_bits + info.sequence_bits),
-        CASE WHEN per_tick > 1 THEN _snowflake.epoch_id(k, 1) - base_id ELSE 0 END,
-        base_id, end_slot, k.col, k.tbl, tick_us, _snowflake.old_id_sql(k, k.col),
-        _snowflake.time_sql(k, migration_time), latest, _snowflake.time_literal(info.epoch));
-END
+-- While the table is being written, a row can be later than any time that is given here. So the query takes the
+-- latest possible time from the clock itself, after its snapshot.
+CREATE FUNCTION _snowflake.map_query(k _snowflake.key, migration_time timestamptz, is_trial boolean DEFAULT false)
+RETURNS text LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT format(
+'SELECT old_id, _snowflake.renumbered_id(us, %1$L, %2$L, %3$L, %4$L) OVER (ORDER BY us, old_id) AS new_id
+FROM (SELECT %5$s AS old_id,
+             _snowflake.microseconds(greatest(least(%6$s, (SELECT clock_timestamp())), %7$s), %7$s) AS us
+      FROM %1$s k WHERE k.%8$I IS NOT NULL) timed',
+        k.tbl, k.layout, CASE WHEN is_trial THEN _snowflake.worker_of(k) ELSE k.worker END, is_trial,
+        _snowflake.old_id_sql(k, k.col), _snowflake.time_sql(k, migration_time),
+        _snowflake.time_literal((_snowflake.layout_info(k.layout)).epoch), k.col)
 $$;
 
 -- The table that has the old values of a renumbered key's orphans (orphans.sql); NULL if there is none.
@@ -142,8 +112,8 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     FROM pg_class c WHERE c.oid = k.tbl
 $$;
 
--- The map does not outlive the transaction. Rows that crowd the present may spill up to a second
--- past it. That is waited out, so the generator gives none of their IDs.
+-- The map does not outlive the transaction. The tick of its last ID is waited out, so that the generator's
+-- later ones are higher under any worker number.
 CREATE FUNCTION _snowflake.make_map_step(k _snowflake.key, present timestamptz) RETURNS SETOF _snowflake.step
 LANGUAGE plpgsql ROWS 1 SET search_path = pg_catalog, pg_temp SET IntervalStyle = postgres AS $$
 BEGIN
@@ -154,7 +124,7 @@ BEGIN
                       ELSE format('pair the IDs with the old keys in %I', k.keep_old_as) END,
         ARRAY[_snowflake.create_map_sql(k),
               format(E'SET LOCAL search_path = pg_catalog, pg_temp;\nINSERT INTO %s\n%s', k.map,
-                     CASE k.change WHEN 'renumber' THEN _snowflake.map_query(k, present, present + interval '1 second')
+                     CASE k.change WHEN 'renumber' THEN _snowflake.map_query(k, present)
                                    ELSE _snowflake.recorded_map_query(k) END),
               format('CREATE UNIQUE INDEX ON %s (old_id)', k.map),
               CASE k.change WHEN 'renumber' THEN format(

@@ -72,44 +72,56 @@ bool may_generate_other_times(Oid function) {
            (is_sql_function(function) && getBaseType(get_func_rettype(function)) == INT8OID);
 }
 
-// The columns that a default serves: its own, or those of its domain.
-List* columns_served(const FormData_pg_depend& caller) {
-    List* columns = NIL;
-    if (caller.classid == AttrDefaultRelationId) {
-        for (HeapTuple row :
-             Each<HeapTupleData>{rows_about(caller.objid, AttrDefaultRelationId,
-                                            AttrDefaultOidIndexId, Anum_pg_attrdef_oid)}) {
+struct TimesSearch {
+    Answer answer{{}, std::nullopt, true};
+    Datum harmless = 0;  // the last default that kept the default's times; the next is often alike
+
+    // Returns whether the column is known to have the default's times.
+    bool in_column(Column column) {
+        const DefaultLayout own = own_layout(column);
+        answer.lasting = answer.lasting && own.lasting;
+        if (!own.layout || !has_other_times(*own.layout)) return own.layout.has_value();
+        if (!isOtherTempNamespace(get_rel_namespace(column.table)))
+            answer.held = {*own.layout, column.table, static_cast<AttrNumber>(column.number)};
+        return false;
+    }
+
+    void in_default(Relation defaults, Oid object) {
+        for (HeapTuple row : Each<HeapTupleData>{rows_about(
+                 object, AttrDefaultRelationId, AttrDefaultOidIndexId, Anum_pg_attrdef_oid)}) {
+            bool is_null = false;
+            const Datum tree =
+                heap_getattr(row, Anum_pg_attrdef_adbin, RelationGetDescr(defaults), &is_null);
+            if (harmless != 0 && datumIsEqual(tree, harmless, false, -1)) return;
             const auto& stored = fields<FormData_pg_attrdef>(row);
-            const Column column{stored.adrelid, stored.adnum};
-            columns = lappend(columns, shallow_copy(&column));
-        }
-    } else if (caller.classid == TypeRelationId) {
-        for (HeapTuple row : Each<HeapTupleData>{dependants_of(TypeRelationId, caller.objid)}) {
-            const auto& user = fields<FormData_pg_depend>(row);
-            const Column column{user.objid, user.objsubid};
-            if (user.classid == RelationRelationId)
-                columns = lappend(columns, shallow_copy(&column));
+            if (in_column({stored.adrelid, stored.adnum})) harmless = tree;
         }
     }
-    return columns;
-}
 
-Answer search_other_times() {
-    Answer answer{{}, std::nullopt, true};
+    void in_domain(Oid domain) {
+        for (HeapTuple row : Each<HeapTupleData>{dependants_of(TypeRelationId, domain)}) {
+            const auto& user = fields<FormData_pg_depend>(row);
+            if (user.classid != RelationRelationId) continue;
+            // Those that have no default of their own are all alike.
+            const FormData_pg_attribute* attribute = id_attribute({user.objid, user.objsubid});
+            if (attribute == nullptr || attribute->atthasdef) continue;
+            if (in_column({user.objid, user.objsubid}) || answer.held) return;
+        }
+    }
+};
+
+Answer search_other_times(Column) {
+    TimesSearch search;
+    Relation defaults = table_open(AttrDefaultRelationId, AccessShareLock);
     for (HeapTuple row : Each<HeapTupleData>{callers_of(may_generate_other_times)}) {
         CHECK_FOR_INTERRUPTS();
-        for (const auto* column : Each<Column>{columns_served(fields<FormData_pg_depend>(row))}) {
-            const DefaultLayout own = own_layout(*column);
-            answer.lasting = answer.lasting && own.lasting;
-            if (!own.layout || !has_other_times(*own.layout) ||
-                isOtherTempNamespace(get_rel_namespace(column->table))) {
-                continue;
-            }
-            answer.held = {*own.layout, column->table, static_cast<AttrNumber>(column->number)};
-            return answer;
-        }
+        const auto& caller = fields<FormData_pg_depend>(row);
+        if (caller.classid == AttrDefaultRelationId) search.in_default(defaults, caller.objid);
+        if (caller.classid == TypeRelationId) search.in_domain(caller.objid);
+        if (search.answer.held) break;
     }
-    return answer;
+    table_close(defaults, AccessShareLock);
+    return search.answer;
 }
 
 HTAB* answers = nullptr;
@@ -159,7 +171,7 @@ const HeldLayout* held_layout(Oid table, AttrNumber column) {
 }
 
 const HeldLayout* column_with_other_times() {
-    return remembered({InvalidOid, -1}, [](Column) { return search_other_times(); });
+    return remembered({InvalidOid, -1}, search_other_times);
 }
 
 }  // namespace snowflake

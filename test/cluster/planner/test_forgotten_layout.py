@@ -445,3 +445,21 @@ def test_a_default_that_fails_stops_no_read_but_a_timeout_does(db, owner):
     with pytest.raises(psycopg.errors.QueryCanceled):
         db.execute(f"SET statement_timeout = '100ms'; {query}")
     assert one(db, "SELECT current_user") == "postgres"
+
+
+@pytest.mark.parametrize("options", ["", ", online => true"])
+def test_a_migration_makes_stored_definitions_again(server, db, options):
+    db.execute("""
+        CREATE TABLE visit (id serial PRIMARY KEY, ref bigint,
+                            made timestamptz GENERATED ALWAYS AS (snowflake_timestamp(ref)) STORED,
+                            CHECK (snowflake_worker(id) >= 0));
+        INSERT INTO visit (ref) SELECT generate_series(1, 9);
+        CREATE INDEX ON visit (snowflake_timestamp(id));
+        CREATE VIEW visits AS SELECT id, snowflake_timestamp(ref) FROM visit;
+        CREATE MATERIALIZED VIEW kept AS TABLE visits;
+        CREATE TABLE other (id bigint DEFAULT snowflake_nextval('discord'))""")
+    with server.connect(db.info.dbname) as conn:
+        conn.execute(f"CALL snowflake_migrate('visit'{options})")
+    db.execute("INSERT INTO visit DEFAULT VALUES")
+    assert one(db, "SELECT count(*) FROM kept") == 9
+    assert one(db, "SELECT max(id) FROM visit") > 2**40

@@ -10,11 +10,11 @@ namespace snowflake {
 namespace {
 
 // A verdict can rest on tables that the plan does not read, or that do not exist yet. Such a plan
-// depends on a made-up function, which we say has changed whenever a table, function or domain has.
+// depends on a made-up type, which we say has changed whenever a table, function or domain has.
 constexpr uint32 kOtherTables = 0x534E4F57;
 
 void expire_plans() {
-    CallSyscacheCallbacks(PROCOID, kOtherTables);
+    CallSyscacheCallbacks(TYPEOID, kOtherTables);
 }
 
 void depend_on_other_tables(PlannerGlobal* plan) {
@@ -32,7 +32,7 @@ void depend_on_other_tables(PlannerGlobal* plan) {
         }
     }
     PlanInvalItem* item = makeNode(PlanInvalItem);
-    item->cacheId = PROCOID;
+    item->cacheId = TYPEOID;
     item->hashValue = kOtherTables;
     plan->invalItems = lappend(plan->invalItems, item);
 }

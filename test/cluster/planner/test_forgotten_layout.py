@@ -112,6 +112,7 @@ def warnings_of(conn, statement):
     f"DO $$ BEGIN CREATE TABLE w PARTITION OF hall FOR VALUES FROM (0) TO ({BOUND}); END $$",
     f"DELETE FROM room WHERE id < {BOUND} + 100000000000",
     "DELETE FROM room WHERE id < fixed()",
+    "DELETE FROM room WHERE id < (SELECT cutoff())",
     "SELECT time_of(id) FROM room",
     "SELECT snowflake_timestamp(id + 1) FROM room",
     f"COPY room FROM '/dev/null' WHERE id < {BOUND}",
@@ -142,6 +143,8 @@ UNTRACED = [
     f"INSERT INTO coded (n) VALUES ({BOUND} % 7)",
     f"INSERT INTO wing VALUES ({COMPOSED})",
     "SELECT cutoff()",
+    "SELECT FROM wing WHERE id < (SELECT cutoff())",
+    "DECLARE c CURSOR FOR SELECT snowflake_timestamp(id) FROM wing",
     "SELECT fixed()",
     "SELECT since()",
     "SELECT time_of(id) FROM wing",
@@ -255,6 +258,16 @@ def test_the_default_counter_cannot_fill_a_layout_with_the_same_times(conn):
     "SELECT (SELECT snowflake_timestamp(id)) FROM note LEFT JOIN plain ON id = plain_id",
     "SELECT FROM yard WHERE snowflake_timestamp(id) > now() ORDER BY snowflake_timestamp(id)",
     "SELECT time_of(id) FROM plain WHERE id < cutoff() AND id > fixed()",
+    "SELECT FROM plain WHERE id < (SELECT cutoff())",
+    f"SELECT FROM (SELECT id FROM plain GROUP BY id) p WHERE id < {BOUND}",
+    f"SELECT FROM (TABLE plain UNION ALL TABLE yard) p WHERE id < {BOUND}",
+    "SELECT snowflake_timestamp(id) FROM (TABLE plain UNION ALL TABLE yard) p",
+    f"SELECT FROM plain FULL JOIN yard USING (id) WHERE id < {BOUND}",
+    f"SELECT FROM plain WHERE id < {BOUND} AND n = 1 AND n = 2",
+    f"SELECT (SELECT max(id) FROM plain) < {BOUND}",
+    f"SELECT FROM plain WHERE n = 1 AND (id, n) > ({BOUND}, 1)",
+    f"SELECT count(*) FILTER (WHERE id < {BOUND}) FROM plain",
+    "SELECT FROM plain WHERE snowflake_timestamp(id)::date = current_date AND id > fixed()",
     "INSERT INTO plain DEFAULT VALUES RETURNING snowflake_timestamp(id)",
     "INSERT INTO plain VALUES (DEFAULT, 1), (snowflake_nextval(), 2), (new_id(), 3)",
     "INSERT INTO plain SELECT snowflake_nextvals(3)",
@@ -447,8 +460,8 @@ def test_a_default_that_fails_stops_no_read_but_a_timeout_does(db, owner):
     assert one(db, "SELECT current_user") == "postgres"
 
 
-@pytest.mark.parametrize("options", ["", ", online => true"])
-def test_a_migration_makes_stored_definitions_again(server, db, options):
+@pytest.mark.parametrize("call", ["migrate('visit')", "migrate_online('{visit}')"])
+def test_a_migration_makes_stored_definitions_again(server, db, call):
     db.execute("""
         CREATE TABLE visit (id serial PRIMARY KEY, ref bigint,
                             made timestamptz GENERATED ALWAYS AS (snowflake_timestamp(ref)) STORED,
@@ -459,7 +472,7 @@ def test_a_migration_makes_stored_definitions_again(server, db, options):
         CREATE MATERIALIZED VIEW kept AS TABLE visits;
         CREATE TABLE other (id bigint DEFAULT snowflake_nextval('discord'))""")
     with server.connect(db.info.dbname) as conn:
-        conn.execute(f"CALL snowflake_migrate('visit'{options})")
+        conn.execute(f"CALL snowflake_{call}")
     db.execute("INSERT INTO visit DEFAULT VALUES")
     assert one(db, "SELECT count(*) FROM kept") == 9
     assert one(db, "SELECT max(id) FROM visit") > 2**40

@@ -140,7 +140,7 @@ void QueryCheck::check_folded(PlannerInfo* root) {
         if (missed_start && !caught_up && !is_top) found.read(*level_of(top), top->update_colnos);
         caught_up = true;
         const CallsMade made = calls_made(as_node(root->parse));
-        if (made.bare || made.spelled || result_count > found.first_result)
+        if (made.bare || made.spelled || found.made != NIL || result_count > found.first_result)
             found.read(*level_of(root), root->update_colnos);
         report(top->parse, is_last ? found.verdict(root->parse) : found.wrong);
     }

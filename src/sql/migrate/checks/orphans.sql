@@ -66,6 +66,13 @@ BEGIN
 END
 $$;
 
+-- Whether the copy method has given the key its IDs already. A trial would find those taken, and give others.
+CREATE FUNCTION _snowflake.is_map_filled(k _snowflake.key) RETURNS boolean
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT CASE WHEN _snowflake.owns(to_regclass(k.map)) THEN _snowflake.has_rows('SELECT FROM ' || k.map)
+                ELSE false END
+$$;
+
 -- Orphans whose new value, a number that they keep, is the ID of a row. Only rows that are dated near the layout's
 -- epoch have IDs so small.
 CREATE FUNCTION _snowflake.taken_value_blockers(k _snowflake.key, f _snowflake.member, orphans text)
@@ -79,7 +86,7 @@ BEGIN
         RETURN QUERY SELECT * FROM _snowflake.row_finding(
             'blocker', 'old_or_new', _snowflake.column_name(f.rel, f.col), ARRAY[k.number],
             format('%s AND EXISTS (SELECT FROM (%s) m WHERE m.new_id = %s AND m.old_id <> %s)', doubtful,
-                   CASE WHEN k.has_map THEN 'TABLE ' || k.map
+                   CASE WHEN k.has_map OR _snowflake.is_map_filled(k) THEN 'TABLE ' || k.map
                         ELSE _snowflake.map_query(k, clock_timestamp(), is_trial => true) END,
                    kept, old_id),
             format('its value has no parent, but would be the new ID of a row of %s, in', k.tbl),

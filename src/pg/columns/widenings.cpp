@@ -90,11 +90,19 @@ int64_t margin(const Layout& layout, int64_t unclaimed) {
     return std::max<int64_t>(unclaimed, 0) / (layout == kDefaultLayout ? 256 : 65536);
 }
 
+// To name a layout for a key that no sequence fed is to say that its values are IDs of that layout,
+// as pgEdge's are. That is believed unless they are all near the layout's epoch.
+bool held_ids(const Widening& key, std::optional<int64_t> highest, int64_t present_id) {
+    return key.first_id && key.layout != kDefaultLayout && highest > present_id / 256 &&
+           key.record["old_default"]["sequences"].length() == 0;
+}
+
 int64_t last_old_key(const Widening& key) {
     const Layout& layout = key.layout;
     const int64_t present_id = layout.min_id(floor_unix_ms(key.started_at));
     const std::optional<int64_t> position = sequence_position(key, present_id);
     std::optional<int64_t> highest = key.record["highest_old_key"].integer();
+    if (held_ids(key, highest, present_id)) highest.reset();
     if (!highest && was_serial(key)) highest = INT32_MAX;
 
     // Small numbers may yet be written by hand, or come from a sequence that another column shares.

@@ -225,3 +225,11 @@ def test_a_reader_of_the_key_gets_its_first_id_and_no_more(server, owner, grant)
         owner.execute(f"GRANT SELECT {grant} TO {role}")
         assert one(reader, "SELECT jsonb_strip_nulls(to_jsonb(m)) FROM snowflake_migrations m") == {
             "tbl": "t", "key": "id", "first_id": one(owner, GUARD)}
+
+
+@pytest.mark.parametrize("key, keeps_time", [("bigint", True), ("bigserial", False)])
+def test_ids_of_a_named_layout_keep_their_times(conn, key, keeps_time):
+    conn.execute(f"""CREATE TABLE t (id {key} PRIMARY KEY);
+                     INSERT INTO t VALUES (5), (snowflake_min_id('2024-01-01Z', 'pgedge'))""")
+    migrate(conn, "t", layout="pgedge")
+    assert one(conn, "SELECT count(snowflake_timestamp(id, 'pgedge')) FROM t") == int(keeps_time)

@@ -101,7 +101,8 @@ void check_stored(const Store& store, Oid object) {
             if (column == InvalidAttrNumber) continue;
             const Datum tree = heap_getattr(row, column, relation->rd_att, &is_null);
             if (is_null) continue;
-            check_expression(table, is_default ? fields<FormData_pg_attrdef>(row).adnum : 0,
+            check_expression(table,
+                             is_default ? fields<FormData_pg_attrdef>(row).adnum : AttrNumber{0},
                              as_node(stringToNode(TextDatumGetCString(tree))));
         }
         table_close(relation, AccessShareLock);

@@ -37,8 +37,20 @@ BEGIN
 END
 $$;
 
--- The columns whose default, or whose domain's, names a layout for the generator. This runs whenever a call with no
--- layout is planned, so it starts from the few functions that can generate, and reads no other default.
+-- False if nothing passes the generator a layout. In most databases that is all the planning of a call has to ask.
+CREATE FUNCTION _snowflake.may_name_layouts() RETURNS boolean
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
+BEGIN
+    RETURN EXISTS (SELECT FROM pg_proc p WHERE p.proname = 'snowflake_nextval' AND p.pronargs > 0 AND EXISTS (
+                       SELECT FROM pg_depend d WHERE (d.refclassid, d.refobjid) = (p.tableoid, p.oid) OFFSET 0))
+        OR EXISTS (SELECT FROM pg_proc p WHERE p.oid >= 16384 AND p.prorettype = 'bigint'::regtype
+                       AND p.pronamespace <> '_snowflake'::regnamespace AND p.proname <> 'snowflake_lastval'
+                       AND p.prosrc ~* 'snowflake_nextval');
+END
+$$;
+
+-- The columns whose default, or whose domain's, names a layout for the generator. It starts from the few functions
+-- that can generate, and reads no other default.
 CREATE FUNCTION _snowflake.column_layouts() RETURNS TABLE (rel oid, attnum int, layout text)
 LANGUAGE plpgsql STABLE ROWS 5 SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan
 SET enable_seqscan = off SET jit = off AS $$
@@ -127,6 +139,17 @@ BEGIN
 END
 $$;
 
+-- Whether a statement's own text calls one of our functions with no layout.
+CREATE FUNCTION _snowflake.has_bare_call(statement text, callee text) RETURNS boolean
+LANGUAGE plpgsql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    argument text := format('(?:[^(),]|%s)+', _snowflake.parentheses_pattern());
+    arguments text := CASE callee WHEN 'snowflake_compose' THEN format('%1$s,%1$s,%1$s', argument) ELSE argument END;
+BEGIN
+    RETURN statement ~ format('\m%s"?\s*\(%s\)', callee, arguments);
+END
+$$;
+
 CREATE FUNCTION _snowflake.refuse_assumption(callee text, rel oid, col name, layout text) RETURNS void
 LANGUAGE plpgsql STABLE STRICT SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
@@ -145,12 +168,10 @@ DECLARE
                           WHEN callee = 'snowflake_worker' THEN '{worker}'
                           WHEN callee = 'snowflake_sequence' THEN '{sequence}'
                           ELSE '{time,worker,sequence}' END;
-    argument text := format('(?:[^(),]|%s)+', _snowflake.parentheses_pattern());
-    arguments text := CASE callee WHEN 'snowflake_compose' THEN format('%1$s,%1$s,%1$s', argument) ELSE argument END;
 BEGIN
-    IF NOT EXISTS (SELECT FROM _snowflake.column_layouts()) THEN
+    IF NOT _snowflake.may_name_layouts() THEN
         RETURN;
-    ELSIF statement ~ format('\m%s"?\s*\(%s\)', callee, arguments) OR NOT _snowflake.may_be_stored(callee, fields) THEN
+    ELSIF _snowflake.has_bare_call(statement, callee) OR NOT _snowflake.may_be_stored(callee, fields) THEN
         PERFORM _snowflake.refuse_assumption(callee, o.rel, o.col, o.layout)
         FROM (SELECT * FROM _snowflake.other_columns(fields) ORDER BY rel LIMIT 1) o;
     END IF;

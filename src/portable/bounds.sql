@@ -1,12 +1,19 @@
 -- From times to IDs.
 
--- The lowest valid ID whose time is at or after `ms`, or NULL.
+CREATE FUNCTION _snowflake.first_tick_from(ms bigint, layout _snowflake.parsed_layout) RETURNS bigint
+LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN (greatest(ms - (layout).epoch_ms, 0) + (layout).tick_ms - 1) / (layout).tick_ms;
+
+CREATE FUNCTION _snowflake.first_id_of(tick bigint, layout _snowflake.parsed_layout) RETURNS bigint
+LANGUAGE sql IMMUTABLE PARALLEL SAFE RETURN CASE WHEN tick <= (layout).last_tick THEN tick << (layout).time_shift END;
+
+-- The lowest valid ID whose time is at or after `ms`, or NULL. With no operator it needs no costly SET search_path.
 CREATE FUNCTION _snowflake.first_id_from(ms bigint, layout _snowflake.parsed_layout) RETURNS bigint
-LANGUAGE plpgsql IMMUTABLE STRICT PARALLEL SAFE SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql IMMUTABLE STRICT PARALLEL SAFE AS $$
 DECLARE
-    tick bigint := (greatest(ms - layout.epoch_ms, 0) + layout.tick_ms - 1) / layout.tick_ms;
+    tick bigint := _snowflake.first_tick_from(ms, layout);
 BEGIN
-    RETURN CASE WHEN tick <= layout.last_tick THEN tick << layout.time_shift END;
+    RETURN _snowflake.first_id_of(tick, layout);
 END
 $$;
 
@@ -37,13 +44,14 @@ CREATE FUNCTION _snowflake.settled_from() RETURNS timestamptz
 LANGUAGE plpgsql IMMUTABLE PARALLEL SAFE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     bound CONSTANT text := '(?:\(\s*select\s+)?(?:[\w"]+\.)?"?snowflake_m(?:in|ax)_id"?\s*';
-    statement text;
+    statement text := _snowflake.planned_statement();
     flat text;
 BEGIN
-    IF NOT EXISTS (SELECT FROM _snowflake.old_key_records) THEN
+    IF statement !~ '<|\)\s*>' THEN
+        RETURN NULL;
+    ELSIF NOT EXISTS (SELECT FROM _snowflake.old_key_records) THEN
         RETURN NULL;
     END IF;
-    statement := _snowflake.planned_statement();
     flat := regexp_replace(statement, bound || _snowflake.parentheses_pattern(), '@', 'g');
     flat := regexp_replace(flat, '@\)?\s*>=?\s*(?:[\w"]+\.)*([\w"]+)', '\1 < @', 'g');
     IF flat !~ '<=?\s*@' OR flat ~ '\msnowflake_timestamp"?\s*\([^()]*\)\s*(is\s+not\s+null|[<>])' THEN

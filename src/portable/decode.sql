@@ -44,21 +44,23 @@ BEGIN
 END
 $$;
 
--- For a value below end_of_old_keys(). Usually all of those are old keys, and the first test is folded.
-CREATE FUNCTION _snowflake.is_old_key(id bigint, layout _snowflake.parsed_layout) RETURNS boolean
-LANGUAGE sql IMMUTABLE PARALLEL SAFE
-RETURN _snowflake.old_key_ranges(layout) = int8multirange(int8range(NULL, _snowflake.end_of_old_keys(layout)))
-    OR id <@ _snowflake.old_key_ranges(layout);
-
 -- Floating point is exact to the microsecond within 2^32 seconds of 1970, which is until 2106.
--- The test for old keys takes the place of the one for a negative ID, and so adds nothing to a row's cost.
+CREATE FUNCTION _snowflake.first_coarse_tick(layout _snowflake.parsed_layout) RETURNS bigint
+LANGUAGE plpgsql IMMUTABLE STRICT PARALLEL SAFE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN (4294967296000 - layout.epoch_ms) / layout.tick_ms;
+END
+$$;
+
+-- Where a layout is not constant, the server sets up this whole expression again for each row. So what seldom runs is
+-- kept out of it, in functions that are not expanded.
 CREATE FUNCTION _snowflake.time_of(id bigint, layout _snowflake.parsed_layout) RETURNS timestamptz
 LANGUAGE sql IMMUTABLE PARALLEL SAFE
-RETURN CASE WHEN (layout).epoch_ms >= 0 AND id >= _snowflake.end_of_old_keys(layout) AND _snowflake.has_room(layout, id)
+RETURN CASE WHEN (layout).epoch_ms >= 0 AND _snowflake.is_past_old_keys(id, layout) AND _snowflake.has_room(layout, id)
                 AND ((layout).epoch_ms + (layout).last_tick * (layout).tick_ms < 4294967296000
-                     OR id >> (layout).time_shift < (4294967296000 - (layout).epoch_ms) / (layout).tick_ms)
+                     OR id >> (layout).time_shift < _snowflake.first_coarse_tick(layout))
             THEN to_timestamp(_snowflake.tick_start_ms(id, layout)::float8 / 1000)
-            WHEN id < _snowflake.end_of_old_keys(layout) AND _snowflake.is_old_key(id, layout) THEN NULL
+            WHEN _snowflake.is_old_key(id, layout) THEN NULL
             ELSE _snowflake.exact_time_of(id, layout) END;
 
 CREATE FUNCTION _snowflake.fields_of(id bigint, layout _snowflake.parsed_layout) RETURNS _snowflake.parts

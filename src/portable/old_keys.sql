@@ -152,15 +152,30 @@ $$;
 CREATE OR REPLACE TRIGGER check_old_keys BEFORE INSERT OR UPDATE ON _snowflake.old_key_records
     FOR EACH ROW EXECUTE FUNCTION _snowflake.check_old_keys();
 
--- Writes the record into the bodies of two functions, as constants that the planner folds into the decoders.
+CREATE FUNCTION _snowflake.end_of_old_keys(layout _snowflake.parsed_layout) RETURNS bigint
+LANGUAGE plpgsql IMMUTABLE STRICT PARALLEL SAFE COST 1 SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN coalesce(upper(_snowflake.old_key_ranges(layout)), 0);
+END
+$$;
+
+-- All values below this one are old keys. NULL if the layout has none.
+CREATE FUNCTION _snowflake.end_of_small_keys(layout _snowflake.parsed_layout) RETURNS bigint
+LANGUAGE plpgsql IMMUTABLE STRICT PARALLEL SAFE COST 1 SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN lower('{(,)}'::int8multirange - _snowflake.old_key_ranges(layout));
+END
+$$;
+
+-- Writes the record into the bodies of three functions, which the planner folds into the decoders.
 CREATE FUNCTION _snowflake.publish_old_keys() RETURNS void
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    definition CONSTANT text :=
-        'CREATE OR REPLACE FUNCTION _snowflake.%1$s(layout _snowflake.parsed_layout) RETURNS %2$s'
-        ' LANGUAGE sql IMMUTABLE PARALLEL SAFE RETURN CASE %3$s ELSE %4$L::%2$s END';
+    definition CONSTANT text := 'CREATE OR REPLACE FUNCTION _snowflake.%s(%s layout _snowflake.parsed_layout)'
+                                ' RETURNS %s LANGUAGE sql IMMUTABLE PARALLEL SAFE RETURN %s';
     ranges text;
-    ends text;
+    end_of_all bigint;
+    has_gaps boolean;
 BEGIN
     IF current_setting('transaction_isolation') <> 'read committed' THEN  -- an old snapshot would miss records
         RAISE object_not_in_prerequisite_state USING MESSAGE = 'recording old keys needs a READ COMMITTED transaction',
@@ -168,15 +183,22 @@ BEGIN
     END IF;
     PERFORM pg_advisory_xact_lock(_snowflake.edition_lock(), 0);
     SELECT string_agg(format('WHEN %s THEN %L', times, keys), ' ' ORDER BY times),
-           string_agg(format('WHEN %s THEN %L', times, upper(keys)), ' ' ORDER BY times)
-    INTO ranges, ends
+           max(upper(keys)), bool_or(keys <> int8multirange(int8range(NULL, upper(keys))))
+    INTO ranges, end_of_all, has_gaps
     FROM (SELECT format('(layout).epoch_ms = %L AND (layout).tick_ms = %s AND (layout).time_shift = %s',
                         l.epoch_ms, l.tick_ms, l.time_shift), range_agg(one_range)
           FROM _snowflake.old_key_records r, _snowflake.parse(r.layout) l, unnest(r.keys) one_range
           GROUP BY 1) by_times (times, keys);
     IF ranges IS NOT NULL THEN
-        EXECUTE format(definition, 'old_key_ranges', 'int8multirange', ranges, '{}');
-        EXECUTE format(definition, 'end_of_old_keys', 'bigint', ends, 0);
+        EXECUTE format(definition, 'old_key_ranges', '', 'int8multirange',
+                       format('CASE %s ELSE int8multirange() END', ranges));
+        -- A wrong false only costs time, so layouts are told apart only where some old keys are large.
+        EXECUTE format(definition, 'is_past_old_keys', 'id bigint,', 'boolean', concat(
+            'id >= ', greatest(end_of_all, 0),
+            CASE WHEN end_of_all > 2 ^ 31 THEN ' OR id >= _snowflake.end_of_old_keys(layout)' END));
+        EXECUTE format(definition, 'is_old_key', 'id bigint,', 'boolean', concat(
+            'id < _snowflake.end_of_small_keys(layout)',
+            CASE WHEN has_gaps THEN ' OR id <@ _snowflake.old_key_ranges(layout)' END));
         PERFORM _snowflake.outdate_plans();
     END IF;
 END

@@ -60,8 +60,10 @@ BEGIN
         is_key boolean NOT NULL, keys int8multirange NOT NULL, older_than timestamptz NOT NULL);
     CREATE FUNCTION _snowflake.old_key_ranges(layout _snowflake.parsed_layout) RETURNS int8multirange
         LANGUAGE sql IMMUTABLE PARALLEL SAFE RETURN '{}'::int8multirange;
-    CREATE FUNCTION _snowflake.end_of_old_keys(layout _snowflake.parsed_layout) RETURNS bigint
-        LANGUAGE sql IMMUTABLE PARALLEL SAFE RETURN 0::bigint;
+    CREATE FUNCTION _snowflake.is_past_old_keys(id bigint, layout _snowflake.parsed_layout) RETURNS boolean
+        LANGUAGE sql IMMUTABLE PARALLEL SAFE RETURN id >= 0;
+    CREATE FUNCTION _snowflake.is_old_key(id bigint, layout _snowflake.parsed_layout) RETURNS boolean
+        LANGUAGE sql IMMUTABLE PARALLEL SAFE RETURN false;
     CREATE FUNCTION _snowflake.announced_fields() RETURNS text[] LANGUAGE sql IMMUTABLE RETURN '{}'::text[];
 END
 $$;

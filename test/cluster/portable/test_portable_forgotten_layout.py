@@ -115,3 +115,16 @@ def test_a_stored_definition_excuses_no_statement_beside_it(conn):
                             WHERE 'snowflake_timestamp(1)' <> ''""")
             assert refusal(conn, statement).sqlstate == "22023", statement
     assert one(conn, "SELECT count(*) FROM event") == 5
+
+
+def test_parallel_workers_and_a_read_only_transaction_plan_calls_too(conn):
+    conn.execute("""CREATE TABLE orders (id bigint DEFAULT snowflake_nextval())
+                        WITH (parallel_workers = 2);
+        INSERT INTO orders SELECT FROM generate_series(1, 1000);
+        CREATE INDEX ON orders (snowflake_timestamp(id));
+        CREATE TABLE later (id bigint DEFAULT snowflake_nextval('js53'))""")
+    with conn.transaction():
+        conn.execute("SET TRANSACTION READ ONLY; EXPLAIN SELECT snowflake_nextval('js53')")
+    conn.execute("REINDEX TABLE orders; SET parallel_setup_cost = 0; SET parallel_tuple_cost = 0")
+    assert one(conn, "SELECT count(*) FROM orders WHERE id < snowflake_max_id("
+                     "clock_timestamp(), 'default')") == 1000

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "pg/columns/layouts.h"
-#include "pg/planner/trace.h"
+#include "pg/columns/trace.h"
 
 namespace snowflake {
 

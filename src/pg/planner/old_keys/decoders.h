@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "pg/columns/old_keys.h"
-#include "pg/planner/trace.h"
+#include "pg/columns/trace.h"
 
 namespace snowflake {
 

@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <iterator>
 
-#include "pg/planner/trace.h"
+#include "pg/columns/trace.h"
 
 #include "pg/base/catalog_rows.h"
 

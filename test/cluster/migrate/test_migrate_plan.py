@@ -96,8 +96,6 @@ WARNED = {
     "array": (SERIAL + "CREATE TABLE c (t_ids int[])", "public.c.t_ids"),
     "new keys": (UUID, "start them afterwards. The old keys move to a new last column, such as"),
     "new type": ("CREATE TABLE t (id numeric PRIMARY KEY)", "clients must be restarted"),
-    "shards": (UUID,
-               "shards or servers whose rows may meet must each migrate with a different worker"),
     "stale contents": (UUID + "CREATE MATERIALIZED VIEW m AS TABLE t", "as by REFRESH"),
 }
 

@@ -93,6 +93,8 @@ def use_stored_definitions(server, name):
             with server.connect(name, OWNER) as conn:  # with nothing cached
                 conn.execute(statement.format(table))
     with server.connect(name, OWNER) as conn:
+        conn.execute("ALTER TABLE indexed ALTER id TYPE bigint USING id + 0")
+        conn.execute("CREATE TABLE rest PARTITION OF split DEFAULT; DROP TABLE rest")
         conn.execute("REFRESH MATERIALIZED VIEW kept; SET enable_seqscan = off")
         assert one(conn, "TABLE dated").year > 2020
         assert "Index Cond" in str(conn.execute("""

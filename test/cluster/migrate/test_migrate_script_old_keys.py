@@ -148,3 +148,29 @@ def test_what_stores_a_time_stays_in_step_with_its_table(server, conn, tenant):
         assert "Index Cond" in str(application.execute(f"EXPLAIN {undated}").fetchall())
     assert conn.execute("SELECT made, touched FROM small").fetchall() == [(None, None)]
     assert one(conn, "UPDATE small SET id = 3 RETURNING touched")
+
+
+def test_with_the_extension_a_scripts_record_serves_activation_and_undo(server):
+    portable.empty_database(server)  # for the role
+    with server.connect(server.create_database(owner=OWNER), OWNER) as conn:
+        widen(server, conn, options=", activate => false")
+        assert one(conn, DATED) == 0
+        conn.execute("CALL snowflake_migrate('visit')")
+        conn.execute("INSERT INTO visit DEFAULT VALUES")
+        assert one(conn, DATED) == 1
+    with server.connect(server.create_database(owner=OWNER), OWNER) as conn:
+        conn.execute(script_for(server, conn, VISITS))
+        conn.execute("CALL snowflake_migrate_undo('visit')")
+        assert one(conn, "INSERT INTO visit DEFAULT VALUES RETURNING id") == 1
+
+
+def test_retention_keeps_a_partition_of_large_old_keys(server, conn):
+    widen(server, conn, """
+        CREATE TABLE visit (id bigserial PRIMARY KEY) PARTITION BY RANGE (id);
+        CREATE TABLE early PARTITION OF visit FOR VALUES FROM (7e12) TO (8e12);
+        CREATE TABLE late PARTITION OF visit FOR VALUES FROM (8e12) TO (MAXVALUE);
+        ALTER TABLE visit ENABLE ROW LEVEL SECURITY;
+        CREATE TABLE event (id bigint DEFAULT snowflake_nextval('discord'))""",
+          f"SELECT setval('visit_id_seq', 7e12::bigint); {ROWS}")
+    drop = "SELECT count(*) FROM snowflake_drop_partitions('visit', now() + %s::interval)"
+    assert [one(conn, drop, [ahead]) for ahead in ["-90 days", "1 day"]] == [0, 1]

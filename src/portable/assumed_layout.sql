@@ -167,7 +167,7 @@ DECLARE
     fields text[] := CASE WHEN callee IN ('snowflake_timestamp', 'snowflake_min_id', 'snowflake_max_id') THEN '{time}'
                           WHEN callee = 'snowflake_worker' THEN '{worker}'
                           WHEN callee = 'snowflake_sequence' THEN '{sequence}'
-                          ELSE '{time,worker,sequence}' END;
+                          ELSE '{time,worker,sequence}'::text[] END;
 BEGIN
     IF NOT _snowflake.may_name_layouts() THEN
         RETURN;

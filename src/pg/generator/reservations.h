@@ -75,7 +75,8 @@ public:
         const Buffer buffer = ReadBuffer(relation, block);
         LockBuffer(buffer, BUFFER_LOCK_SHARE);
         Page page = BufferGetPage(buffer);
-        for (OffsetNumber offset = first; offset <= PageGetMaxOffsetNumber(page); ++offset) {
+        const OffsetNumber last = PageGetMaxOffsetNumber(page);
+        for (OffsetNumber offset = first; offset <= last; ++offset) {
             ItemId item = PageGetItemId(page, offset);
             if (!ItemIdIsNormal(item)) continue;
             const auto* header = reinterpret_cast<HeapTupleHeader>(PageGetItem(page, item));

@@ -47,7 +47,7 @@ DECLARE
 BEGIN
     IF lowest < 0 THEN
         RETURN QUERY SELECT 'warning', 'negative_keys', key,
-            format('it has negative values, down to %s; they are kept, but decoding one is an error', lowest),
+            format('it has negative values, down to %s; they are kept, and have no time', lowest),
             NULL, ARRAY[k.number];
     END IF;
     IF highest >= next_id THEN

@@ -58,7 +58,7 @@ $$;
 CREATE FUNCTION _snowflake.highest_old_key(k _snowflake.key, record jsonb, highest bigint) RETURNS bigint
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    recorded bigint := record->>'highest_old_key';
+    recorded bigint := (record->>'highest_old_key')::bigint;
 BEGIN
     IF highest > coalesce(recorded, 0) THEN
         SELECT r.key INTO highest
@@ -105,7 +105,7 @@ BEGIN
     PERFORM _snowflake.refuse(job, ARRAY(SELECT f FROM _snowflake.activation_blockers(job) f));
     FOREACH k IN ARRAY job.keys LOOP
         first_id := _snowflake.nextval(k.layout);
-        highest := highest_keys->>k.number::text;
+        highest := (highest_keys->>k.number::text)::bigint;
         IF k.has_map AND highest >= first_id THEN  -- its triggers give IDs in the present tick
             PERFORM _snowflake.end_tick(k.layout);
             first_id := _snowflake.nextval(k.layout);

@@ -45,7 +45,7 @@ CREATE FUNCTION _snowflake.rounds_keep_map(k _snowflake.key) RETURNS boolean
 LANGUAGE sql IMMUTABLE RETURN (k).change = 'renumber'::text AND NOT (k).has_map;
 
 -- The source for a key, or with `orphans`, their query, for a reference that these tables have alike.
-CREATE FUNCTION _snowflake.key_source_of(k _snowflake.key, rels regclass[], orphans text, activates boolean)
+CREATE FUNCTION _snowflake.key_source_of(k _snowflake.key, rels regclass[], orphans text)
 RETURNS _snowflake.key_source LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     s _snowflake.key_source;
@@ -66,9 +66,7 @@ BEGIN
         IF s.map IS NOT NULL THEN
             s.entries_query := _snowflake.late_entries_query(k, 'written k', _snowflake.may_lack_sql(k));
         END IF;
-        IF activates AND NOT k.generates AND NOT _snowflake.leads_an_index(rels, k.col)
-           AND _snowflake.can_be_logged(k.tbl)
-        THEN
+        IF NOT k.generates AND NOT _snowflake.leads_an_index(rels, k.col) AND _snowflake.can_be_logged(k.tbl) THEN
             s.highest_query := _snowflake.highest_key_query(k);
         END IF;
     END IF;
@@ -89,7 +87,7 @@ LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
               WHERE f.is_key OR f.remaps AND _snowflake.rounds_keep_map(k)
               GROUP BY k.number, orphans) alike
         JOIN unnest((m.job).keys) k USING (number),
-        _snowflake.key_source_of(k, alike.rels, alike.orphans, (m.job).activate) s
+        _snowflake.key_source_of(k, alike.rels, alike.orphans) s
         WHERE coalesce(s.entries_query, s.highest_query) IS NOT NULL ORDER BY NOT s.is_key, s.key_number)
 $$;
 

@@ -56,7 +56,7 @@ CREATE TYPE _snowflake.key AS (
     has_map        boolean, -- that table is filled already, and triggers keep it up
     new_id_type    regtype, -- bigint, unless old keys are restored
     is_named       boolean, -- the call names its table, and does not just take all of a schema
-    unasked        _snowflake.table_column[],  -- the columns in `also` that follow unasked
+    unasked        _snowflake.table_column[],  -- the columns in `also` that follow unasked, and an unnamed time_from
     ruled_out      text[]   -- columns that seem to hold it and that the user says do not, as column_name() has them
 );
 

@@ -124,10 +124,7 @@ void add_recorded(Column column, std::optional<OldKeys>& keys) {
     const auto* entry = static_cast<RecordedTable*>(
         hash_search(records.entries, &column.table, HASH_FIND, nullptr));
     for (const auto* recorded : Each<RecordedColumn>{entry != nullptr ? entry->columns : NIL}) {
-        if (present_number(*recorded) != column.number) continue;
-        const OldKeys so_far = keys.value_or(recorded->keys);
-        keys = OldKeys{std::max(so_far.last, recorded->keys.last),
-                       std::max(so_far.older_than, recorded->keys.older_than)};
+        if (present_number(*recorded) == column.number) add_to(keys, recorded->keys);
     }
 }
 

@@ -141,7 +141,9 @@ std::optional<Widening> read_widening(Relation store, HeapTuple row) {
 }
 
 List* columns_of(const Widening& key) {
-    const OldKeys keys{last_old_key(key), activation(key)};
+    const TimestampTz older_than = activation(key);
+    const OldKeys keys{last_old_key(key), older_than,
+                       key.layout.min_id(floor_unix_ms(older_than)) - 1};
     List* found = NIL;
     const auto add = [&](Oid table, Json number, Json name) {
         const RecordedColumn column{table, number.integer().value_or(0), name.text(), keys};

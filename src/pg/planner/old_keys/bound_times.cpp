@@ -6,7 +6,6 @@
 #include "pg/planner/old_keys/functions.h"
 #include "pg/planner/old_keys/given_bounds.h"
 #include "pg/planner/once.h"
-#include "pg/types/layout_type.h"
 
 namespace snowflake {
 namespace {
@@ -39,6 +38,13 @@ List* numbers_in(Const* constant) {
             numbers = lappend(numbers, id_constant(DatumGetInt64(end.val)));
     }
     return numbers;
+}
+
+// PL/pgSQL evaluates such a query as an expression, with no plan to hold a subquery.
+bool is_bare_expression(const PlannerInfo* root) {
+    const List* entries = root->parse->rtable;
+    return list_length(entries) == 1 &&
+           linitial_node(RangeTblEntry, entries)->rtekind == RTE_RESULT;
 }
 
 // Each method answers as settled_by_bound() does.
@@ -82,40 +88,59 @@ struct Search {
                       first != nullptr ? first : truth(true));
     }
 
-    // The call's time is out of reach, as in a subquery. The bound must be no older than the
-    // activation's.
-    Expr* by_size(Expr* value, Expr* layout) const {
-        const Const* known = known_value(layout);
-        if (known == nullptr || exprType(as_node(value)) != INT8OID) return truth(false);
-        const int64_t first =
-            datum_layout(known->constvalue).min_id(floor_unix_ms(keys.older_than));
-        return compare_id(value, kLower, id_constant(first - 1));
+    Expr* in_case(const CaseExpr* choice) const {
+        bool has_bound = false;
+        const auto settle = [&](Expr*& result) {
+            Expr* settled = in_value(result);
+            has_bound = has_bound || settled != nullptr;
+            result = settled != nullptr ? settled : truth(true);
+        };
+        auto* tests = static_cast<CaseExpr*>(copyObjectImpl(choice));
+        tests->casetype = BOOLOID;
+        for (auto* arm : Each<CaseWhen>{tests->args}) settle(arm->result);
+        settle(tests->defresult);
+        return has_bound ? as_expr(tests) : nullptr;
     }
 
-    Expr* in_sources(Expr* value) const {
-        int given = 0;  // by the client, or as a function's variable
-        int others = 0;
-        for (const auto* source : Each<Source>{sources_of(level, value)}) {
-            if (const FuncExpr* call = as_bound_call(source->value))
-                return by_size(
-                    value, as_expr(eval_const_expressions(nullptr, as_node(layout_of_call(call)))));
-            if (Expr* settled = in_constant(NODE_AS(Const, source->value))) return settled;
-            const auto* parameter = NODE_AS(Param, source->value);
-            if (parameter != nullptr && parameter->paramkind == PARAM_EXTERN) {
-                ++given;
-            } else if (NODE_AS(Const, source->value) == nullptr) {
-                ++others;
-            }
-        }
-        if (given == 0 || others > 0 || !has_given_bounds() ||
-            exprType(as_node(value)) != INT8OID || !is_fixed(value))
+    // A value that the client gives, or a function's variable.
+    Expr* in_parameter(Param* parameter) const {
+        if (parameter->paramkind != PARAM_EXTERN || parameter->paramtype != INT8OID ||
+            !has_given_bounds())
             return nullptr;
-        Expr* time = call_of(catalog().bound_time, TIMESTAMPTZOID, list_make1(value));
-        Expr* settled = make_orclause(list_make2(compare_id(value, kUpper, id_constant(keys.last)),
-                                                 settled_by_time(keys, time)));
+        Expr* time = call_of(catalog().bound_time, TIMESTAMPTZOID, list_make1(parameter));
+        Expr* is_key = compare_id(as_expr(parameter), kUpper, id_constant(keys.last));
+        Expr* settled = make_orclause(list_make2(is_key, settled_by_time(keys, time)));
         // Once, so that parallel workers, which have given no bounds, are told the answer. A query
         // cannot take a new subquery while one of its own is being planned.
-        return root->plan_params == NIL ? evaluated_once(root, settled) : settled;
+        return root->plan_params == NIL && !is_bare_expression(root) ? evaluated_once(root, settled)
+                                                                     : settled;
+    }
+
+    // A call's time is out of reach from here, as in a subquery.
+    Expr* in_source(Node* source) const {
+        if (as_bound_call(source) != nullptr) return truth(false);
+        auto* parameter = NODE_AS(Param, source);
+        return parameter != nullptr ? in_parameter(parameter) : in_constant(NODE_AS(Const, source));
+    }
+
+    // There is no telling which of its sources a value has come from. So if one of them leaves the
+    // comparison open, the value's size decides: it may be a later bound, or an old key itself.
+    Expr* in_sources(Expr* value) const {
+        List* tests = NIL;
+        bool may_be_key = false;
+        for (const auto* source : Each<Source>{sources_of(level, value)}) {
+            Expr* test = in_source(source->value);
+            may_be_key = may_be_key || test == nullptr || !IsA(test, Const);
+            if (test != nullptr) tests = list_append_unique(tests, test);
+        }
+        if (tests == NIL) return nullptr;
+        Expr* settled = canonicalize_qual(make_ands_explicit(tests), false);
+        if (exprType(as_node(value)) != INT8OID) return settled;
+        List* reasons =
+            list_make2(settled, compare_id(value, kLower, id_constant(keys.settling_bound)));
+        if (may_be_key)
+            reasons = lappend(reasons, compare_id(value, kUpper, id_constant(keys.last)));
+        return canonicalize_qual(make_orclause(reasons), false);
     }
 
     Expr* in_value(Expr* value) const {
@@ -123,6 +148,11 @@ struct Search {
         if (const FuncExpr* call = as_bound_call(value))
             return settled_by_time(keys, as_expr(linitial(call->args)));
         if (IsA(value, Const)) return in_constant(castNode(Const, value));
+        auto* parameter = NODE_AS(Param, value);
+        if (parameter != nullptr && parameter->paramkind == PARAM_EXTERN)
+            return in_parameter(parameter);
+        if (const auto* choice = NODE_AS(CaseExpr, value)) return in_case(choice);
+        if (const auto* array = NODE_AS(ArrayExpr, value)) return in_all(array->elements);
         if (const auto* extreme = NODE_AS(MinMaxExpr, value)) return in_all(extreme->args);
         if (const auto* first = NODE_AS(CoalesceExpr, value)) return in_first(first->args);
         const auto* range = NODE_AS(FuncExpr, value);

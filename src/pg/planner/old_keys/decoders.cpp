@@ -8,12 +8,6 @@
 namespace snowflake {
 namespace {
 
-void add_to(std::optional<OldKeys>& all, const OldKeys& more) {
-    all = !all
-              ? more
-              : OldKeys{std::max(all->last, more.last), std::max(all->older_than, more.older_than)};
-}
-
 std::optional<OldKeys> old_keys_of_sources(List* sources) {
     std::optional<OldKeys> all;
     for (const auto* source : Each<Source>{sources}) {

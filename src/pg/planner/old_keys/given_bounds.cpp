@@ -16,6 +16,10 @@ Bound recent[256];  // a ring
 size_t recent_count = 0;
 List* folded = NIL;  // in TopMemoryContext
 
+void remember(Bound bound) {
+    recent[recent_count++ % lengthof(recent)] = bound;
+}
+
 bool is_near(const Bound& bound, int64_t id) {
     return id == bound.id || (id >= 0 && bound.id >= 0 && std::abs(id - bound.id) <= bound.leeway);
 }
@@ -48,7 +52,7 @@ void note_bound(FunctionCallInfo fcinfo, int64_t id) {
     if (!is_inside) return;
     if (recent_count == 0) ResetPlanCache();  // plans from before do not look for bounds
     if (recent_count > 0 && recent[(recent_count - 1) % lengthof(recent)].id == id) return;
-    recent[recent_count++ % lengthof(recent)] = {id, PG_GETARG_TIMESTAMPTZ(0), 1};
+    remember({id, PG_GETARG_TIMESTAMPTZ(0), 1});
 }
 
 bool has_given_bounds() {
@@ -71,8 +75,10 @@ std::optional<TimestampTz> time_of_folded_bound(int64_t id) {
 
 std::optional<TimestampTz> time_of_recent_bound(int64_t id) {
     for (size_t age = 1; age <= std::min(recent_count, lengthof(recent)); ++age) {
-        const Bound& bound = recent[(recent_count - age) % lengthof(recent)];
-        if (is_near(bound, id)) return bound.time;
+        const Bound bound = recent[(recent_count - age) % lengthof(recent)];
+        if (!is_near(bound, id)) continue;
+        if (age > lengthof(recent) / 2) remember(bound);  // a long job's cutoff must outlast it
+        return bound.time;
     }
     return std::nullopt;
 }

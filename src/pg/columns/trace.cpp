@@ -23,9 +23,16 @@ bool hands_on(Oid function) {
                                   F_ARRAY_AGG_ANYNONARRAY,
                                   F_UNNEST_ANYARRAY,
                                   F_LAG_ANYELEMENT,
+                                  F_LAG_ANYELEMENT_INT4,
+                                  F_LAG_ANYCOMPATIBLE_INT4_ANYCOMPATIBLE,
                                   F_LEAD_ANYELEMENT,
+                                  F_LEAD_ANYELEMENT_INT4,
+                                  F_LEAD_ANYCOMPATIBLE_INT4_ANYCOMPATIBLE,
                                   F_FIRST_VALUE,
                                   F_LAST_VALUE,
+                                  F_NTH_VALUE,
+                                  F_MODE,
+                                  F_PERCENTILE_DISC_FLOAT8_ANYELEMENT,
                                   F_NUMERIC_INT8,
                                   F_INT8_NUMERIC,
                                   F_INT8RANGE_INT8_INT8,
@@ -141,8 +148,9 @@ int place_in(const List* numbers, const Param* parameter) {
 
 struct Search {
     List* found = NIL;
-    List* targets_seen = NIL;  // CTEs that each use the last one twice would take exponential time
-    List* views_open = NIL;    // views can form a cycle
+    // By may_be_lost. CTEs that each use the last one twice would take exponential time.
+    List* targets_seen[2] = {NIL, NIL};
+    List* views_open = NIL;  // views can form a cycle
     bool is_shifted = false;
     bool may_be_lost = false;
 
@@ -314,8 +322,9 @@ struct Search {
         TargetEntry* target = get_tle_by_resno(
             query->commandType == CMD_SELECT ? query->targetList : query->returningList,
             static_cast<AttrNumber>(number));
-        if (target == nullptr || list_member_ptr(targets_seen, target)) return;
-        targets_seen = lappend(targets_seen, target);
+        List*& seen = targets_seen[may_be_lost];
+        if (target == nullptr || list_member_ptr(seen, target)) return;
+        seen = lappend(seen, target);
         const Level inner{query, outer, nullptr, root};
         const Level* level = shallow_copy(&inner);
         if (query->setOperations != nullptr) return in_set(level, query->setOperations, number);

@@ -1,38 +1,10 @@
 """An old key has no time, and a condition takes its row only if the activation settles that."""
 
 import pytest
+from old_key_tables import NEW, OLD, PAST, SCHEMA, SOON
 from time_plans import TIME, Plan
 
 from harness import one, refusal
-
-OLD, NEW = 2000, 3
-SCHEMA = f"""
-CREATE TABLE visit (id serial PRIMARY KEY, owner int NOT NULL DEFAULT 1, kind text DEFAULT 'new');
-INSERT INTO visit (kind) SELECT 'old' FROM generate_series(2, {OLD});
-INSERT INTO visit VALUES (-7, 1, 'old');
-CREATE TABLE click (id int REFERENCES visit ON DELETE CASCADE, owner int, kind text);
-CREATE INDEX ON click (id);
-CREATE TABLE slice (id bigserial PRIMARY KEY, owner int, kind text) PARTITION BY RANGE (id);
-CREATE TABLE slice_low PARTITION OF slice FOR VALUES FROM (MINVALUE) TO (1000);
-CREATE TABLE slice_high PARTITION OF slice DEFAULT;
-INSERT INTO slice TABLE visit;
-CALL snowflake_migrate('visit');
-CALL snowflake_migrate('slice');
-INSERT INTO visit VALUES (snowflake_nextval_at('2019-05-01Z', 'visit'), 1, 'imported');
-INSERT INTO visit SELECT FROM generate_series(1, {NEW});
-INSERT INTO slice SELECT * FROM visit WHERE kind <> 'old';
-INSERT INTO click TABLE visit;
-CREATE TABLE fresh (LIKE visit INCLUDING ALL);
-CREATE VIEW dated AS SELECT *, {TIME} AS at FROM visit;
-CREATE VIEW guarded WITH (security_barrier) AS TABLE dated;
-CREATE VIEW united AS TABLE visit UNION ALL TABLE fresh;
-CREATE VIEW united_dated AS
-    SELECT *, {TIME} AS at FROM click UNION ALL SELECT *, {TIME} FROM fresh;
-CREATE VIEW united_keys AS SELECT *, {TIME} AS at FROM visit UNION ALL SELECT *, {TIME} FROM fresh;
-CREATE MATERIALIZED VIEW copied AS TABLE visit;
-CREATE FUNCTION made(id bigint) RETURNS timestamptz LANGUAGE sql IMMUTABLE RETURN {TIME};
-ANALYZE visit, click, slice;
-"""
 
 # Each is a FROM clause, and the time in it.
 SOURCES = [
@@ -56,7 +28,6 @@ SOURCES = [
     ("visit v, LATERAL (SELECT v.id AS key OFFSET 0) l", "snowflake_timestamp(key)"),
 ]
 
-SOON, PAST = "now() + interval '2 days'", "now() - interval '90 days'"
 # A condition, and its outcome for an old key, an ID of 2019 and a new ID.
 CONDITIONS = [
     ("{t} < " + PAST, None, True, False),
@@ -114,6 +85,7 @@ CONDITIONS = [
     ("id < coalesce((SELECT 5000::bigint), snowflake_min_id(" + PAST + "))", True, False, False),
     ("id < ALL (SELECT snowflake_min_id(" + PAST + "))", None, True, False),
     ("id < ANY (ARRAY[snowflake_min_id('2020-01-05Z')])", None, True, False),
+    ("id < ANY (ARRAY[snowflake_min_id(" + SOON + ")])", True, True, True),
     ("{t} IN (SELECT timestamptz '2019-05-01Z')", None, True, False),
     ("id < 5000", True, False, False),
     ("id < 1500000000000000000", True, True, False),
@@ -165,7 +137,8 @@ def test_the_first_statement_of_a_connection(server, dbname, source, time):
     for condition, *outcomes in CONDITIONS:
         if condition.startswith(("{t} < now()", "id < snow", "id < (SELECT")):
             with server.connect(dbname) as first:
-                assert found(first, source, condition.format(t=time)) == wanted(*outcomes), condition
+                kinds = found(first, source, condition.format(t=time))
+            assert kinds == wanted(*outcomes), condition
 
 
 @pytest.mark.parametrize("cutoff", [PAST, "'2020-01-01Z'"])
@@ -194,22 +167,6 @@ def test_prepared_statements(conn, mode, condition):
         1, OLD + 1 + NEW, 1]
 
 
-@pytest.mark.parametrize("mode", ["force_custom_plan", "force_generic_plan"])
-def test_a_bound_that_has_been_in_a_variable_or_the_client(conn, mode):
-    conn.execute(f"""SET plan_cache_mode = {mode};
-        PREPARE page (bigint) AS SELECT count(*) FROM visit WHERE id < $1;
-        CREATE FUNCTION older(t timestamptz) RETURNS bigint LANGUAGE plpgsql AS $$
-        DECLARE cutoff bigint := snowflake_min_id(t);
-        BEGIN RETURN (SELECT count(*) FROM visit WHERE id < cutoff); END $$""")
-    imported = one(conn, "SELECT id FROM visit WHERE kind = 'imported'")
-    assert one(conn, f"EXECUTE page ({imported})") == OLD
-    assert [one(conn, f"SELECT older({time})") for time in (PAST, SOON)] == [1, OLD + 1 + NEW]
-    assert one(conn, f"EXECUTE page ({one(conn, f'SELECT snowflake_min_id({PAST})')})") == 1
-    assert one(conn, f"EXECUTE page ({imported})") == OLD
-    assert one(conn, "SELECT snowflake_min_id('2000-01-01Z')") == 0
-    assert one(conn, "SELECT count(*) FROM visit WHERE id > 0 AND kind = 'old'") == OLD - 1
-
-
 def test_no_decoder_gives_an_old_key_a_time(conn):
     assert conn.execute(f"""
         SELECT count({TIME}), count((snowflake_parts(id)).ts), count(p.ts),
@@ -219,6 +176,14 @@ def test_no_decoder_gives_an_old_key_a_time(conn):
             *[NEW + 1] * 4, OLD + NEW + 1, NEW + 1, True)
     assert one(conn, f"UPDATE visit SET owner = 2 WHERE id = 17 RETURNING {TIME}") is None
     assert one(conn, "SELECT snowflake_timestamp(17)").year == 2010
+
+
+@pytest.mark.parametrize("key", [
+    "lag(id, 2) OVER ()", "lead(id, 2, 0::bigint) OVER ()", "nth_value(id, 2) OVER ()",
+    "mode() WITHIN GROUP (ORDER BY id)", "percentile_disc(0.5) WITHIN GROUP (ORDER BY id)"])
+def test_a_key_that_a_function_picks_has_no_time(conn, key):
+    rows = conn.execute(f"SELECT snowflake_timestamp({key}) FROM visit WHERE kind = 'old'")
+    assert set(rows) == {(None,)}
 
 
 @pytest.mark.parametrize("query, rows", [
@@ -257,7 +222,8 @@ def test_a_union_of_times_is_read_in_the_keys_order(conn):
 
 @pytest.mark.parametrize("query", [
     f"SELECT DISTINCT ON (owner) kind FROM visit ORDER BY owner, {TIME} DESC",
-    f"SELECT kind FROM (SELECT kind, rank() OVER (ORDER BY {TIME} DESC) n FROM visit) v WHERE n = 1",
+    f"SELECT kind FROM (SELECT kind, rank() OVER (ORDER BY {TIME} DESC) n FROM visit) v "
+    "WHERE n = 1",
     f"SELECT (array_agg(kind ORDER BY {TIME} DESC))[1] FROM visit",
     f"SELECT kind FROM visit GROUP BY kind ORDER BY max({TIME}) DESC",
     f"SELECT min(kind) FROM visit GROUP BY {TIME}::date ORDER BY {TIME}::date DESC",
@@ -272,8 +238,21 @@ def test_a_null_reference_is_no_old_key(conn):
         time = TIME if source == "click" else "at"
         assert "none" not in found(conn, source, f"{time} < {SOON}")
     assert one(conn, f"SELECT kind FROM click ORDER BY {TIME} DESC LIMIT 1") == "none"
-    assert one(conn, f"""SELECT count(*) FROM click c LEFT JOIN (TABLE dated LIMIT 9999) d USING (id)
-                         WHERE c.kind = 'none' AND (at < {SOON}) IS NULL""") == 1
+    assert one(conn, f"""SELECT count(*) FROM click c LEFT JOIN (TABLE dated LIMIT 9999) d
+                         USING (id) WHERE c.kind = 'none' AND (at < {SOON}) IS NULL""") == 1
+
+
+def test_a_null_that_a_join_or_a_total_makes_is_no_old_key(conn):
+    assert one(conn, f"""
+        WITH d AS MATERIALIZED (SELECT at FROM dated WHERE kind = 'new')
+        SELECT count(*) FROM (TABLE d UNION ALL SELECT at FROM (SELECT) e LEFT JOIN d ON at IS NULL
+                              OFFSET 0) u WHERE at < {SOON}""") == NEW
+    assert conn.execute(f"""
+        SELECT {TIME}::date < current_date + 2, count(*) FILTER (WHERE {TIME}::date < '2070-01-01')
+        FROM visit GROUP BY ROLLUP ({TIME}::date) ORDER BY count(*) DESC""").fetchone() == (
+            None, OLD + 1 + NEW)
+    rows = conn.execute(f"SELECT {TIME} < {SOON}, count(*) FROM visit GROUP BY ROLLUP (1)")
+    assert set(rows) == {(True, OLD + 1 + NEW), (None, OLD + 1 + NEW)}
 
 
 def test_an_index_on_the_time_still_serves(db):
@@ -288,7 +267,8 @@ def test_an_index_on_the_time_still_serves(db):
 
 
 def test_any_reader_gets_the_owners_answer(conn):
-    conn.execute(f"""CREATE ROLE old_keys_reader; GRANT SELECT (id, kind) ON visit TO old_keys_reader;
+    conn.execute(f"""CREATE ROLE old_keys_reader;
+        GRANT SELECT (id, kind) ON visit TO old_keys_reader;
         ALTER TABLE visit ENABLE ROW LEVEL SECURITY;
         CREATE POLICY known ON visit USING ({TIME} < {SOON}); SET ROLE old_keys_reader""")
     assert found(conn, "visit", "true") == wanted(True, True, True)
@@ -296,16 +276,6 @@ def test_any_reader_gets_the_owners_answer(conn):
     conn.execute("RESET ROLE; REVOKE ALL ON FUNCTION snowflake_timestamp(bigint) FROM PUBLIC;"
                  "SET ROLE old_keys_reader")
     assert refusal(conn, f"SELECT {TIME} FROM visit").sqlstate == "42501"
-
-
-def test_parallel_workers_agree(conn):
-    conn.execute("SET parallel_setup_cost = 0; SET parallel_tuple_cost = 0;"
-                 "SET min_parallel_table_scan_size = 0; SET parallel_leader_participation = off;"
-                 "SET enable_indexscan = off; SET enable_bitmapscan = off;"
-                 "SET plan_cache_mode = force_generic_plan;"
-                 "PREPARE older (bigint) AS SELECT count(*) FROM visit WHERE id < $1")
-    query = f"EXECUTE older ({one(conn, f'SELECT snowflake_min_id({PAST})')})"
-    assert "Gather" in Plan(conn, query).text and one(conn, query) == 1
 
 
 def test_a_statement_prepared_before_the_migration(server, db):

@@ -53,12 +53,32 @@ Node* replace_part(Node* node, void* context) {
     return expression_tree_mutator(node, as_mutator(replace_part), context);
 }
 
+// The times that grouping sets make NULL in their totals, which they do only to what they find
+// unchanged. None if they also go by another use of a time, which must change alike everywhere.
+List* rolled_up_times(const PlannerInfo* root) {
+    if (root->parse->groupingSets == NIL) return NIL;
+    List* keys = get_sortgrouplist_exprs(root->parse->groupClause, root->processed_tlist);
+    List* times = NIL;
+    for (Expr* key : Each<Expr>{keys}) {
+        if (!mentions_time_call(key)) continue;
+        if (as_wrapped(key, hides_old_keys) == nullptr) return NIL;
+        times = lappend(times, key);
+    }
+    return times;
+}
+
+bool contains_any(Node* node, void* parts) {
+    return node != nullptr && (list_member(static_cast<List*>(parts), node) ||
+                               expression_tree_walker(node, as_walker(contains_any), parts));
+}
+
 struct Settler {
     PlannerInfo* root;
     const Level* level;
     bool decoded_elsewhere;
     const Node* conjunct;  // for which false is as good as NULL
     const Node* clause = nullptr;
+    List* rolled_up = NIL;
 
     // "time > value" is settled as true only by an infinite value. Most are plainly not, and then
     // the floor can be a constant.
@@ -77,7 +97,7 @@ struct Settler {
 
     void in_decoded(const Comparison& comparison, bool is_left) const {
         const WrappedTime* time = as_wrapped(comparison.side(is_left), hides_old_keys);
-        if (time == nullptr ||
+        if (time == nullptr || contains_any(as_node(comparison.side(is_left)), rolled_up) ||
             (!time->falls && is_never_true(comparison, is_left, comparison.side(!is_left))))
             return;
         List* arguments = list_copy(time->call->args);
@@ -138,7 +158,9 @@ bool settle(Node* node, void* context) {
     if (node == nullptr) return false;
     if (auto* plan = NODE_AS(SubPlan, node))
         return settle_in_plan(plan, *static_cast<Settler*>(context));
-    expression_tree_walker(node, as_walker(settle), context);
+    Settler within = *static_cast<Settler*>(context);
+    if (IsA(node, Aggref)) within.rolled_up = NIL;
+    expression_tree_walker(node, as_walker(settle), &within);
     const std::optional<Comparison> comparison = as_comparison(node);
     if (!comparison) return false;
     auto* settler = static_cast<Settler*>(context);
@@ -155,6 +177,7 @@ bool settle(Node* node, void* context) {
 
 void settle_comparisons(PlannerInfo* root, void* expression, bool decoded_elsewhere) {
     Settler settler{root, level_of(root), decoded_elsewhere, nullptr};
+    settler.rolled_up = rolled_up_times(root);
     settle(as_node(expression), &settler);
 }
 

@@ -266,6 +266,11 @@ def test_an_index_on_the_time_still_serves(db):
     assert db.execute(upsert).rowcount == 0
 
 
+def test_a_floor_that_another_server_sends_stays(conn):
+    conn.execute("INSERT INTO fresh VALUES (17)")
+    assert one(conn, "SELECT _snowflake.key_time(id, 'default', 2147483648) FROM fresh") is None
+
+
 def test_any_reader_gets_the_owners_answer(conn):
     conn.execute(f"""CREATE ROLE old_keys_reader;
         GRANT SELECT (id, kind) ON visit TO old_keys_reader;

@@ -49,9 +49,11 @@ bool restore_spelling(Node* node, void*) {
 }
 
 // A condition that is pushed into a subquery is folded again, and can then be of fewer columns. The
-// planner also folds that of an EXISTS early, as if its columns were the outer query's.
+// planner also folds that of an EXISTS early, as if its columns were the outer query's. A floor in
+// the query's text stays: a foreign-data wrapper has sent it, from a server with its own records.
 Expr* traced_again(const PlannerInfo* root, const FuncExpr* call) {
-    if (!may_hide_time(call) || !IsA(lthird(call->args), Const)) return nullptr;
+    const auto* floor = NODE_AS(Const, lthird(call->args));
+    if (!may_hide_time(call) || floor == nullptr || floor->location >= 0) return nullptr;
     List* sources = sources_of(level_of(root), linitial(call->args));
     for (const auto* source : Each<Source>{sources}) {
         if (!OidIsValid(source->table)) return nullptr;

@@ -1,5 +1,7 @@
-// The stored definitions that call a function, as pg_depend lists them.
+// What calls a function: stored definitions, as pg_depend lists them, and statements.
 #pragma once
+
+#include <string_view>
 
 #include "pg/base/compat.h"
 
@@ -10,6 +12,10 @@ List* dependants_of(Oid catalog, Oid object);
 
 // The same for each function that is `wanted` and not built in. The others' rows are not read.
 List* callers_of(bool (*wanted)(Oid function));
+
+// The OIDs of the functions, in any schema and not built in, whose names stand before a
+// parenthesis.
+List* functions_named_in(std::string_view statement);
 
 // Whether a function is written in SQL, so that the planner may put its body in place of a call.
 bool is_sql_function(Oid function);

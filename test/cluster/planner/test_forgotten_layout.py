@@ -40,6 +40,7 @@ CREATE FUNCTION slow_time_of(bigint) RETURNS timestamptz LANGUAGE plpgsql IMMUTA
     AS 'BEGIN RETURN public.snowflake_timestamp($1); END';
 CREATE FUNCTION since(low bigint DEFAULT snowflake_min_id(now())) RETURNS bigint LANGUAGE plpgsql
     AS 'BEGIN RETURN low; END';
+CREATE FUNCTION skip() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NULL; END';
 CREATE PROCEDURE take(bigint) LANGUAGE plpgsql AS 'BEGIN END';
 INSERT INTO room DEFAULT VALUES;
 """
@@ -100,6 +101,8 @@ def warnings_of(conn, statement):
     f"DELETE FROM ticket_rest WHERE seat_room < {BOUND}",
     "INSERT INTO room VALUES (snowflake_nextval())",
     "INSERT INTO room VALUES (new_id())",
+    """CREATE TRIGGER put INSTEAD OF INSERT ON rooms FOR EACH ROW EXECUTE FUNCTION skip();
+       INSERT INTO rooms (key) VALUES (snowflake_nextval())""",
     f"INSERT INTO room (n, id) VALUES (1, 1), (2, {COMPOSED})",
     "INSERT INTO room SELECT snowflake_nextvals(3)",
     "INSERT INTO room SELECT * FROM snowflake_nextvals(3)",
@@ -118,7 +121,7 @@ def warnings_of(conn, statement):
     f"COPY room FROM '/dev/null' WHERE id < {BOUND}",
     "ALTER TABLE seat ALTER n TYPE text USING snowflake_timestamp(room_id)",
     "ALTER TABLE seat ALTER n TYPE text USING time_of(room_id)",
-    "DO $$ BEGIN ALTER TABLE seat ALTER n TYPE text USING snowflake_timestamp(room_id); END $$",
+    "DO $$ BEGIN ALTER TABLE hall ALTER n TYPE text USING snowflake_timestamp(id); END $$",
 ])
 def test_it_is_refused(conn, statement):
     error = refusal(conn, statement)
@@ -153,7 +156,10 @@ UNTRACED = [
     f"DO $$ DECLARE low bigint; BEGIN low := {BOUND}; END $$",
     "CALL take(snowflake_min_id(now()))",
     "CALL take(fixed())",
-    "DO $$ DECLARE t timestamptz := now(); BEGIN CALL take(snowflake_min_id(t)); END $$",
+    "DO $$ BEGIN CREATE INDEX ON room (slow_time_of(id)); END $$",
+    "DO $$ BEGIN CREATE MATERIALIZED VIEW m AS SELECT slow_time_of(id) FROM room; END $$",
+    "PREPARE p (bigint) AS SELECT $1; EXECUTE p(snowflake_compose(now(), 1, 0, datacenter => 0))",
+    "PREPARE p (bigint) AS SELECT $1; EXECUTE p(since())",
     f"PREPARE p (bigint) AS SELECT $1; EXECUTE p({BOUND})",
     "PREPARE p (bigint) AS SELECT $1; EXPLAIN ANALYZE EXECUTE p(cutoff())",
     f"COPY wing FROM '/dev/null' WHERE id < {BOUND}",
@@ -170,6 +176,46 @@ UNTRACED = [
 def test_an_untraced_call_is_refused(conn, statement):
     error = refusal(conn, statement)
     assert error.sqlstate == "22023" and "'default'" in error.message_hint
+
+
+@pytest.mark.parametrize("bound", ["snowflake_min_id(t)", BOUND, "cutoff()"])
+def test_a_functions_call_of_a_procedure_is_refused_by_the_commit(conn, bound):
+    statement = f"DO $$ DECLARE t timestamptz := now(); BEGIN CALL take({bound}); END $$; COMMIT"
+    assert refusal(conn, statement).sqlstate == "22023"
+
+
+@pytest.mark.parametrize("body", [
+    f"DELETE FROM plain WHERE id < {BOUND}",
+    f"CREATE INDEX dated ON plain (snowflake_timestamp(id)) WHERE id > {BOUND}; DROP INDEX dated",
+    "CALL take(snowflake_min_id(now(), 'default'))",
+    f"PERFORM {BOUND}; EXCEPTION WHEN invalid_parameter_value THEN NULL",
+    f"""CALL take(snowflake_min_id(now(), 'default')); DELETE FROM plain WHERE id < {BOUND};
+        COPY plain FROM '/dev/null' WHERE id < {BOUND}""",
+])
+def test_a_function_whose_calls_are_settled_commits(conn, body):
+    conn.execute(f"DO $$ BEGIN {body}; END $$")
+    conn.commit()
+
+
+def test_the_server_refuses_to_alter_a_system_column(conn):
+    statement = "ALTER TABLE plain ALTER ctid TYPE text USING snowflake_timestamp(id)"
+    assert refusal(conn, statement).sqlstate == "0A000"
+
+
+def test_each_call_of_a_long_insert_is_judged(conn):
+    conn.execute("CREATE TABLE pair (a bigint, b bigint, c bigint)")
+    insert = "INSERT INTO pair VALUES " + "(snowflake_nextval(), snowflake_nextval(), 0), " * 5000
+    conn.execute(insert + "(0, 0, 0)")
+    assert refusal(conn, insert + f"(0, 0, {BOUND})").sqlstate == "22023"
+
+
+def test_a_definition_that_names_no_function_reads_no_dependencies(db):
+    db.execute("LOAD 'snowflake'")
+    scans = "SELECT pg_stat_get_xact_numscans('pg_depend_reference_index'::regclass)"
+    with db.transaction():
+        before = one(db, scans)
+        db.execute("CREATE TABLE memo (n int)")
+        assert one(db, scans) - before < 5
 
 
 @pytest.mark.parametrize("loaded", [False, True])
@@ -283,7 +329,8 @@ def test_the_default_counter_cannot_fill_a_layout_with_the_same_times(conn):
     f"COPY plain FROM '/dev/null' WHERE id < {BOUND}",
     "ALTER TABLE note ALTER n TYPE text USING snowflake_timestamp(plain_id)",
     f"CREATE TABLE y PARTITION OF yard FOR VALUES FROM (0) TO ({BOUND})",
-    f"DO $$ BEGIN CREATE TABLE y PARTITION OF yard FOR VALUES FROM (0) TO ({BOUND}); END $$",
+    f"""LOAD 'snowflake';
+        DO $$ BEGIN CREATE TABLE y PARTITION OF yard FOR VALUES FROM (0) TO ({BOUND}); END $$""",
     "SELECT snowflake_create_partitions('hall', '1 day', now(), now() + interval '2 days')",
     f"CREATE INDEX ON plain (snowflake_timestamp(id)) WHERE id > {BOUND}",
     "ALTER TABLE plain ADD made timestamptz GENERATED ALWAYS AS (time_of(id)) STORED",
@@ -325,6 +372,8 @@ DEFINITIONS = [
     "ALTER TABLE seat ADD made timestamptz GENERATED ALWAYS AS (time_of(room_id)) STORED",
     f"CREATE INDEX ON wing (snowflake_timestamp(id)) WHERE id > {BOUND}",
     "CREATE INDEX ON hall (snowflake_timestamp(id))",
+    'CREATE INDEX ON room (public."snowflake_timestamp" (id))',
+    "ALTER TABLE room ADD CHECK (-1<SNOWFLAKE_WORKER\n(id))",
     "CREATE INDEX slow ON room (slow_time_of(id))",
     # These evaluate nothing.
     "CREATE TABLE lamp (id bigint REFERENCES room CHECK (snowflake_timestamp(id) > '2011-01-01Z'))",
@@ -332,6 +381,7 @@ DEFINITIONS = [
     f"CREATE TABLE hall_rest PARTITION OF hall (CHECK (id < {BOUND})) DEFAULT",
     "CREATE MATERIALIZED VIEW e AS SELECT snowflake_timestamp(key) FROM rooms WITH NO DATA",
     "CREATE SCHEMA s CREATE VIEW v AS SELECT snowflake_json(id) FROM public.room",
+    f"CREATE RULE old AS ON DELETE TO ticket WHERE OLD.seat_room < {BOUND} DO INSTEAD NOTHING",
     f"CREATE POLICY old ON seat USING (room_id < {BOUND})",
     f"""CREATE TRIGGER old BEFORE UPDATE ON room FOR EACH ROW WHEN (NEW.id < {BOUND})
         EXECUTE FUNCTION suppress_redundant_updates_trigger()""",
@@ -384,9 +434,11 @@ def test_stored_definitions_restore_and_go_on_working(server, db):
 def test_what_upkeep_is_excused_others_are_not(db):
     db.execute(f"SET check_function_bodies = off; {SCHEMA}")
     db.execute("CREATE INDEX ON room (slow_time_of(id))")
+    db.execute("CREATE MATERIALIZED VIEW m AS SELECT slow_time_of(id) FROM room")
     assert refusal(db, f"SELECT {BOUND}").sqlstate == "22023"
     db.execute("RESET check_function_bodies")
     db.execute("ANALYZE room")
+    assert refusal(db, "DO $$ BEGIN REFRESH MATERIALIZED VIEW m; END $$").sqlstate == "22023"
     assert refusal(db, "SELECT slow_time_of(17)").sqlstate == "22023"
 
 

@@ -75,7 +75,7 @@ void note_result(const FuncExpr* call, int64_t id) {
     load_catalog();
     if (!is_bare(call, true)) return;
     recent[result_count++ % lengthof(recent)] = {call->funcid, id, !is_bare(call, false),
-                                                 exprLocation(as_node(linitial(call->args))) >= 0};
+                                                 is_written(call)};
 }
 
 List* results_since(uint64 count) {

@@ -19,6 +19,11 @@ bool is_generator(Oid function);
 // then on only a guess can tell them from a layout that a view spelled out.
 bool is_bare(const FuncExpr* call, bool guess);
 
+// Whether its first argument is in the statement's text, and not in a stored definition.
+inline bool is_written(const FuncExpr* call) {
+    return call->args != NIL && exprLocation(as_node(linitial(call->args))) >= 0;
+}
+
 // Whether a bare call of `function` is wrong for IDs of this layout.
 bool is_wrong_for(Oid function, const Layout& layout);
 
@@ -27,7 +32,7 @@ struct Result {
     Oid function;
     int64_t id;
     bool is_guessed;  // as for is_bare()
-    bool is_written;  // its first argument is a literal of the statement
+    bool is_written;  // as for is_written()
 };
 
 // Results are numbered as they come, and the last few hundred are kept.

@@ -2,6 +2,8 @@
 //
 // pg_depend lists the definitions that call a function, and its rows tell which command made them.
 // So this can look after the fact, which it must when the definition is what loads the library.
+#include <utility>
+
 #include "pg/planner/layout_check/definitions.h"
 
 #include "pg/base/catalog.h"
@@ -16,66 +18,42 @@
 namespace snowflake {
 namespace {
 
-// Where a kind of definition keeps its table and its expressions.
+// The catalog of a kind of definition.
 struct Store {
     Oid catalog;
     Oid index;  // on the definition's OID, which is the catalog's first column
     AttrNumber table;
-    AttrNumber expressions[2];
 };
 
 constexpr Store kStores[] = {
-    {IndexRelationId,
-     IndexRelidIndexId,
-     Anum_pg_index_indrelid,
-     {Anum_pg_index_indexprs, Anum_pg_index_indpred}},
-    {PartitionedRelationId,
-     PartitionedRelidIndexId,
-     Anum_pg_partitioned_table_partrelid,
-     {Anum_pg_partitioned_table_partexprs}},
-    {AttrDefaultRelationId,
-     AttrDefaultOidIndexId,
-     Anum_pg_attrdef_adrelid,
-     {Anum_pg_attrdef_adbin}},
-    {ConstraintRelationId,
-     ConstraintOidIndexId,
-     Anum_pg_constraint_conrelid,
-     {Anum_pg_constraint_conbin}},
-    {PolicyRelationId,
-     PolicyOidIndexId,
-     Anum_pg_policy_polrelid,
-     {Anum_pg_policy_polqual, Anum_pg_policy_polwithcheck}},
-    {RewriteRelationId, RewriteOidIndexId, Anum_pg_rewrite_ev_class, {Anum_pg_rewrite_ev_action}},
-    {TriggerRelationId, TriggerOidIndexId, Anum_pg_trigger_tgrelid, {Anum_pg_trigger_tgqual}},
-    {StatisticExtRelationId,
-     StatisticExtOidIndexId,
-     Anum_pg_statistic_ext_stxrelid,
-     {Anum_pg_statistic_ext_stxexprs}},
+    {IndexRelationId, IndexRelidIndexId, Anum_pg_index_indrelid},
+    {PartitionedRelationId, PartitionedRelidIndexId, Anum_pg_partitioned_table_partrelid},
+    {AttrDefaultRelationId, AttrDefaultOidIndexId, Anum_pg_attrdef_adrelid},
+    {ConstraintRelationId, ConstraintOidIndexId, Anum_pg_constraint_conrelid},
+    {PolicyRelationId, PolicyOidIndexId, Anum_pg_policy_polrelid},
+    {RewriteRelationId, RewriteOidIndexId, Anum_pg_rewrite_ev_class},
+    {TriggerRelationId, TriggerOidIndexId, Anum_pg_trigger_tgrelid},
 };
 
 ProcessUtility_hook_type next_utility_hook = nullptr;
 CommandId unchecked_from = FirstCommandId;  // in this transaction
-// The text of the statements whose definitions are yet to be checked, in lower case.
-const char* unchecked_text = nullptr;
+List* unchecked_functions = NIL;            // that statements have named since
 
-const char* lower_case(const char* text, size_t length) {
-    return downcase_identifier(text, static_cast<int>(length), false, false);
-}
-
-void await_check(const char* text, size_t length) {
-    MemoryContext context = MemoryContextSwitchTo(TopTransactionContext);
-    unchecked_text = psprintf("%s %s", unchecked_text != nullptr ? unchecked_text : "",
-                              lower_case(text, length));
-    MemoryContextSwitchTo(context);
-}
-
-// A statement that does not name the function has only copied or rebuilt a stored definition, as
-// for a new partition. snowflake_nextval() belongs in defaults, where it gives a column its layout.
-bool is_called_by_name(Oid function) {
-    const char* name = get_func_name(function);
-    return name != nullptr && function != catalog().nextval[0] &&
-           strstr(unchecked_text, lower_case(name, strlen(name))) != nullptr &&
-           (may_be_bare(function) || decodes_time(function) || is_sql_function(function));
+// Only the callers of a function that a statement names are new. Any others are copied or rebuilt,
+// as for a new partition. snowflake_nextval() belongs in defaults, where it gives a column its
+// layout.
+void await_check(std::string_view text) {
+    List* named = functions_named_in(text);
+    for (int i = 0; i < list_length(named); ++i) {
+        const Oid function = list_nth_oid(named, i);
+        load_catalog();
+        if (function == catalog().nextval[0] || !OidIsValid(catalog().schema)) continue;
+        if (!may_be_bare(function) && !decodes_time(function) && !is_sql_function(function))
+            continue;
+        MemoryContext context = MemoryContextSwitchTo(TopTransactionContext);
+        unchecked_functions = list_append_unique_oid(unchecked_functions, function);
+        MemoryContextSwitchTo(context);
+    }
 }
 
 void check_expression(Oid table, AttrNumber column, Node* expression) {
@@ -97,8 +75,8 @@ void check_stored(const Store& store, Oid object) {
         const Oid table =
             DatumGetObjectId(heap_getattr(row, store.table, relation->rd_att, &is_null));
         const bool is_default = store.catalog == AttrDefaultRelationId;
-        for (const AttrNumber column : store.expressions) {
-            if (column == InvalidAttrNumber) continue;
+        for (int column = 1; column <= relation->rd_att->natts; ++column) {
+            if (attnumTypeId(relation, column) != PG_NODE_TREEOID) continue;
             const Datum tree = heap_getattr(row, column, relation->rd_att, &is_null);
             if (is_null) continue;
             check_expression(table,
@@ -126,38 +104,33 @@ void check_definition(const FormData_pg_depend& caller) {
 }
 
 void check_new_definitions() {
-    if (unchecked_text == nullptr || IsInParallelMode() ||
-        !TransactionIdIsValid(GetTopTransactionIdIfAny())) {
-        return;
+    if (IsInParallelMode()) return;
+    List* functions = std::exchange(unchecked_functions, NIL);
+    Oid unseen_call = std::exchange(loading, {}).unseen_call;
+    if (functions != NIL) {
+        CommandCounterIncrement();
+        load_catalog();
     }
-    CommandCounterIncrement();
-    load_catalog();
-    List* callers = OidIsValid(catalog().schema) ? callers_of(is_called_by_name) : NIL;
-    const CommandId first = unchecked_from;
-    unchecked_from = GetCurrentCommandId(false);
-    unchecked_text = nullptr;
-    for (HeapTuple row : Each<HeapTupleData>{callers}) {
-        if (!TransactionIdIsCurrentTransactionId(HeapTupleHeaderGetXmin(row->t_data)) ||
-            HeapTupleHeaderGetCmin(row->t_data) < first) {
-            continue;
+    for (int i = 0; i < list_length(functions); ++i) {
+        for (HeapTuple row :
+             Each<HeapTupleData>{dependants_of(ProcedureRelationId, list_nth_oid(functions, i))}) {
+            if (!TransactionIdIsCurrentTransactionId(HeapTupleHeaderGetXmin(row->t_data)) ||
+                HeapTupleHeaderGetCmin(row->t_data) < unchecked_from) {
+                continue;
+            }
+            check_definition(fields<FormData_pg_depend>(row));
+            unseen_call = InvalidOid;
         }
-        check_definition(fields<FormData_pg_depend>(row));
     }
+    report_mistake(ERROR, untraced_mistake(unseen_call));
 }
 
-// Most partitions only repeat what their parent defines, and there may be thousands of them.
+// Most partitions only repeat what their parent defines, whatever their bounds call.
 bool may_define(Node* statement) {
-    if (const auto* create = NODE_AS(CreateStmt, statement)) {
-        return create->partbound == nullptr || create->tableElts != NIL ||
-               create->partspec != nullptr;
-    }
-    return IsA(statement, AlterTableStmt) || IsA(statement, IndexStmt) ||
-           IsA(statement, CreateTableAsStmt) || IsA(statement, ViewStmt) ||
-           IsA(statement, CreatePolicyStmt) || IsA(statement, AlterPolicyStmt) ||
-           IsA(statement, CreateForeignTableStmt) || IsA(statement, CreateSchemaStmt) ||
-           IsA(statement, CreateTrigStmt) || IsA(statement, RuleStmt) ||
-           IsA(statement, CreateStatsStmt) || IsA(statement, CreateDomainStmt) ||
-           IsA(statement, AlterDomainStmt);
+    const auto* create = NODE_AS(CreateStmt, statement);
+    if (IsA(statement, CreateFunctionStmt)) return false;
+    if (create == nullptr) return GetCommandLogLevel(statement) == LOGSTMT_DDL;
+    return create->partbound == nullptr || create->tableElts != NIL || create->partspec != nullptr;
 }
 
 void on_utility(PlannedStmt* planned, const char* sql, bool read_only,
@@ -166,10 +139,12 @@ void on_utility(PlannedStmt* planned, const char* sql, bool read_only,
                 QueryCompletion* completion) {
     const bool is_whole = context != PROCESS_UTILITY_SUBCOMMAND;
     const bool defines = is_whole && may_define(planned->utilityStmt);
+    loading.is_in_function &= !is_whole;
     if (is_whole) check_statement(planned->utilityStmt);
-    if (defines) {
+    if (defines && sql != nullptr) {
+        if (unchecked_functions == NIL) unchecked_from = GetCurrentCommandId(false);
         const char* text = sql + Max(planned->stmt_location, 0);
-        await_check(text, planned->stmt_len > 0 ? planned->stmt_len : strlen(text));
+        await_check({text, planned->stmt_len > 0 ? planned->stmt_len : strlen(text)});
     }
     const auto run = next_utility_hook != nullptr ? next_utility_hook : standard_ProcessUtility;
     run(planned, sql, read_only, context, parameters, environment, receiver, completion);
@@ -182,8 +157,8 @@ void on_transaction(XactEvent event, void*) {
     if (event == XACT_EVENT_PRE_COMMIT || event == XACT_EVENT_PRE_PREPARE)
         return check_new_definitions();
     unchecked_from = FirstCommandId;
-    unchecked_text = nullptr;
-    missed_statement = false;
+    unchecked_functions = NIL;
+    loading = {};
 }
 
 }  // namespace
@@ -194,19 +169,22 @@ SNOWFLAKE_FUNCTION(snowflake_check_definitions) {
 }
 
 void definitions_init() {
+    const CommandTag command = ActivePortal != nullptr ? ActivePortal->commandTag : CMDTAG_UNKNOWN;
+    loading.is_unchecked = command != CMDTAG_UNKNOWN;
+    loading.is_in_function =
+        error_context_stack != nullptr &&
+        (command == CMDTAG_DO || command == CMDTAG_CALL || command == CMDTAG_SELECT);
     // A connection's first insert has defined nothing, and should not pay for looking.
-    missed_statement = IsTransactionState() && ActivePortal != nullptr;
     if (IsTransactionState() && debug_query_string != nullptr && MyBackendType == B_BACKEND &&
-        ((ActivePortal != nullptr && ActivePortal->commandTag != CMDTAG_INSERT) ||
+        ((loading.is_unchecked && command != CMDTAG_INSERT) ||
          TransactionIdIsValid(GetTopTransactionIdIfAny()))) {
-        const char* inner =
-            GetErrorContextStack();  // has the statements that functions are running
-        if (inner != nullptr) await_check(inner, strlen(inner));
-        await_check(debug_query_string, strlen(debug_query_string));
+        // The context has the statements that functions are running.
+        if (const char* inner = GetErrorContextStack()) await_check(inner);
+        await_check(debug_query_string);
     }
     constant_call_hook = [](const FuncExpr* call, int64_t id) {
         note_result(call, id);
-        check_loading_statement();
+        check_loading_statement(call);
     };
     next_utility_hook = ProcessUtility_hook;
     ProcessUtility_hook = on_utility;

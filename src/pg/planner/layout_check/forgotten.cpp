@@ -1,3 +1,6 @@
+#include <algorithm>
+#include <array>
+
 #include "pg/planner/layout_check/forgotten.h"
 
 #include "pg/base/catalog.h"
@@ -29,14 +32,6 @@ Call* call_of(const FuncExpr* node) {
 Call* call_of(const Result* result) {
     const Call call{result->function, nullptr, result->id, true, result->is_written};
     return shallow_copy(&call);
-}
-
-// Folding copies calls, and may leave a copy unfolded beside its result.
-bool is_same_call(const Call& a, const Call& b, bool is_folded) {
-    if (a.function != b.function) return false;
-    if (!is_folded) return a.node == b.node;
-    if ((a.node == nullptr) == (b.node == nullptr)) return a.place == b.place;
-    return a.is_constant && b.is_constant;
 }
 
 List* results_of(const Findings& found) {
@@ -75,6 +70,13 @@ void meet(Findings& found, Call* call, List* sources) {
     } else if (is_traced) {
         found.settled = lappend(found.settled, call);
     }
+}
+
+bool has_layout(List* sources) {
+    for (const auto* source : Each<Source>{sources}) {
+        if (OidIsValid(source->table) && held_layout(source->table, source->column)) return true;
+    }
+    return false;
 }
 
 bool has_default(Oid table, AttrNumber column) {
@@ -144,40 +146,36 @@ struct Reader {
         visit(link->subselect, this);
     }
 
-    // Two kinds of call stand in a written value, whatever it makes of them: a generator, if the
-    // column has no layout, and any call of the column's default, which is a stored definition.
+    // A column with no layout takes any generator, whatever the value makes of it, and any call of
+    // its own default, which is a stored definition.
     void in_written_value(Var* column, TargetEntry* target) {
         const Oid table = rt_fetch(column->varno, level->query->rtable)->relid;
-        List* columns = sources_of(level, column);
+        List* columns = sources_of(level, column);  // a view's are those of its tables
         for (auto* source : Each<Source>{sources_of(level, target)}) {
             if (source->value == nullptr || source->level == nullptr) continue;
             Findings inside{.guess = found.guess};
             Reader reader{inside, results, source->level};
             visit(source->value, &reader);
             if (inside.made == NIL) continue;
-            const bool has_layout = held_layout(table, column->varattno) != nullptr;
-            const bool may_be_default = !has_layout && source->level->query == level->query &&
-                                        has_default(table, column->varattno);
-            bool stands = !has_layout;
-            for (auto* call : Each<Call>{inside.made}) {
-                if ((!has_layout && is_generator(call->function)) ||
-                    (may_be_default && !call->is_written)) {
-                    found.settled = lappend(found.settled, call);
-                } else {
-                    stands = false;
-                }
+            if (has_layout(columns)) {
+                in_meeting(list_make1(source), columns);
+                continue;
             }
-            if (!stands) in_meeting(list_make1(source), columns);
+            const bool may_be_default =
+                source->level->query == level->query && has_default(table, column->varattno);
+            for (auto* call : Each<Call>{inside.made}) {
+                if (is_generator(call->function) || (may_be_default && !call->is_written))
+                    found.settled = lappend(found.settled, call);
+            }
         }
     }
 
     void in_written(WrittenRow row) {
         for (auto* target : Each<TargetEntry>{row.targets}) {
             if (target->resjunk) continue;
-            const auto number =
-                static_cast<AttrNumber>(target->resno <= list_length(row.columns)
-                                            ? list_nth_int(row.columns, target->resno - 1)
-                                            : target->resno);
+            AttrNumber number = target->resno;
+            if (number <= list_length(row.columns))
+                number = static_cast<AttrNumber>(list_nth_int(row.columns, number - 1));
             in_written_value(
                 makeVar(level->query->resultRelation, number, INT8OID, -1, InvalidOid, 0), target);
         }
@@ -226,18 +224,26 @@ bool note_calls(Node* node, void* context) {
     return expression_tree_walker(node, as_walker(note_calls), context);
 }
 
-// Calls are settled in about the order in which they are made, so each search goes on from the
-// last.
+// Folding copies calls, so that only their places tell them apart. It may also leave a copy
+// unfolded beside its result, so a constant call settles those of the other kind at any place.
 Oid first_unsettled(const Findings& found) {
-    const int count = list_length(found.settled);
-    int at = 0;
+    using Key = std::array<int64_t, 3>;  // the function, whether it is a result, and its place
+    constexpr int64_t kAnywhere = INT64_MIN;
+    const auto key_of = [&](const Call* call) {
+        return Key{call->function, call->node == nullptr,
+                   found.is_folded ? call->place : reinterpret_cast<intptr_t>(call->node)};
+    };
+    auto* begin = static_cast<Key*>(palloc(2 * sizeof(Key) * list_length(found.settled)));
+    Key* end = begin;
+    for (const auto* call : Each<Call>{found.settled}) {
+        *end++ = key_of(call);
+        if (call->is_constant) *end++ = {call->function, call->node != nullptr, kAnywhere};
+    }
+    std::sort(begin, end);
     for (const auto* call : Each<Call>{found.made}) {
-        int left = count;
-        for (; left > 0; --left, at = (at + 1) % count) {
-            const auto* settled = static_cast<Call*>(list_nth(found.settled, at));
-            if (is_same_call(*call, *settled, found.is_folded)) break;
-        }
-        if (left == 0) return call->function;
+        const Key anywhere{call->function, call->node == nullptr, kAnywhere};
+        if (call->is_constant && std::binary_search(begin, end, anywhere)) continue;
+        if (!std::binary_search(begin, end, key_of(call))) return call->function;
     }
     return InvalidOid;
 }
@@ -264,6 +270,13 @@ CallsMade calls_made(Node* tree) {
     return made;
 }
 
+bool reads_tables(const Query* query) {
+    for (const auto* entry : Each<RangeTblEntry>{query->rtable}) {
+        if (entry->rtekind != RTE_RESULT) return true;
+    }
+    return false;
+}
+
 void Findings::read(const Level& level, List* updated_columns) {
     Reader{*this, results_of(*this), &level}.in_query(updated_columns);
 }
@@ -275,16 +288,17 @@ void Findings::read_decoder(const Level* level, const FuncExpr* call) {
 const Mistake* Findings::verdict(const Query* query) {
     if (wrong != nullptr) return wrong;
     // A result that is not in the query may have come from a table's index or constraint.
-    bool has_tables = false;
-    for (const auto* entry : Each<RangeTblEntry>{query->rtable})
-        has_tables |= entry->rtekind != RTE_RESULT;
     for (const auto* result : Each<Result>{results_of(*this)}) {
         if (is_decoder(result->function)) untraced = result->function;
-        if (result->is_written || !has_tables) made = lappend(made, call_of(result));
+        if (result->is_written || !reads_tables(query)) made = lappend(made, call_of(result));
     }
     const Oid function = OidIsValid(untraced) ? untraced : first_unsettled(*this);
+    rests_on_other_tables |= OidIsValid(function);
+    return untraced_mistake(function);
+}
+
+const Mistake* untraced_mistake(Oid function) {
     if (!OidIsValid(function)) return nullptr;
-    rests_on_other_tables = true;
     const Mistake mistake{function, InvalidOid, 0, column_with_other_times()};
     return mistake.held != nullptr ? shallow_copy(&mistake) : nullptr;
 }
@@ -295,7 +309,7 @@ const Mistake* find_mistake(Oid table, AttrNumber column, Node* expression, bool
     RangeTblEntry* entry = makeNode(RangeTblEntry);
     entry->rtekind = RTE_RELATION;
     entry->relid = table;
-    TargetEntry* target = makeTargetEntry(as_expr(expression), column, nullptr, column == 0);
+    TargetEntry* target = makeTargetEntry(as_expr(expression), column, nullptr, column < 1);
     Query* query = makeNode(Query);
     query->commandType = CMD_UPDATE;
     query->resultRelation = 1;

@@ -13,6 +13,7 @@ struct CallsMade {
     bool spelled;  // with a layout as an optional argument
 };
 CallsMade calls_made(Node* tree);
+bool reads_tables(const Query* query);
 
 struct Mistake {
     Oid function;
@@ -39,6 +40,9 @@ struct Findings {
     // The first mistake, once all has been read; or null.
     const Mistake* verdict(const Query* query);
 };
+
+// The mistake, if any, of a bare call of `function` that meets no column. It may be InvalidOid.
+const Mistake* untraced_mistake(Oid function);
 
 // The first mistake in an expression, or a stored query, that the planner will not see; or null.
 // Its columns are those of `table`. With `column`, its value is written to that one. What is stored

@@ -62,11 +62,10 @@ bool visit(Node* node, void* context) {
 }  // namespace
 
 bool decodes_time(Oid function) {
-    if (get_func_namespace(function) != catalog().schema) return false;
-    const char* name = get_func_name(function);
-    return name != nullptr &&
-           (strcmp(name, "snowflake_timestamp") == 0 || strcmp(name, "snowflake_parts") == 0 ||
-            strcmp(name, "snowflake_json") == 0);
+    const Catalog& known = catalog();
+    return function == known.timestamp[0] || function == known.timestamp[1] ||
+           function == known.parts || function == known.layout_parts || function == known.json ||
+           function == known.layout_json;
 }
 
 void refuse_old_times(Oid table, Node* expression) {

@@ -46,18 +46,16 @@ void on_reset(MemoryContext memory, MemoryContextCallbackFunction action, void* 
 
 // A stored definition can plan queries: a materialized view its own, and an index or a constraint
 // those of the functions that it calls, which read no table. They must not stop a restore, nor the
-// upkeep of an index, which the server does as a restricted operation.
+// upkeep of an index. Autovacuum and parallel workers have no command.
 bool is_excused(const Query* query) {
     const CommandTag command = ActivePortal != nullptr ? ActivePortal->commandTag : CMDTAG_UNKNOWN;
     if (query->commandType != CMD_SELECT) return false;
-    bool reads_tables = false;
-    for (const auto* entry : Each<RangeTblEntry>{query->rtable})
-        reads_tables |= entry->rtekind != RTE_RESULT;
-    if (!InSecurityRestrictedOperation())
-        return is_restoring() && !reads_tables && command != CMDTAG_UNKNOWN && command != CMDTAG_DO;
-    return is_restoring() || (!reads_tables && command != CMDTAG_CREATE_INDEX &&
-                              command != CMDTAG_CREATE_MATERIALIZED_VIEW &&
-                              command != CMDTAG_REFRESH_MATERIALIZED_VIEW);
+    if (InSecurityRestrictedOperation()) {
+        return is_restoring() || command == CMDTAG_UNKNOWN || command == CMDTAG_VACUUM ||
+               command == CMDTAG_ANALYZE || command == CMDTAG_REINDEX || command == CMDTAG_CLUSTER;
+    }
+    return is_restoring() && !reads_tables(query) && command != CMDTAG_UNKNOWN &&
+           command != CMDTAG_DO;
 }
 
 bool count_calls(Node* node, void* count) {
@@ -102,13 +100,15 @@ void QueryCheck::begin_late() {
     load_catalog();
     if (!missed_start || has_begun) return;
     has_begun = true;
+    loading.is_in_function = false;
+    loading.unseen_call = InvalidOid;
     on_reset(
         CurrentMemoryContext, [](void* check) { *static_cast<QueryCheck*>(check) = {}; }, this);
 }
 
 void QueryCheck::check_written(Query* query) {
     const CallsMade made = can_skip_catalog(query) ? CallsMade{} : calls_made(as_node(query));
-    missed_start = false;
+    missed_start = loading.is_in_function = false;
     reads_folded = made.hidden;
     found = {.first_result = result_count};
     if (made.bare) {
@@ -120,7 +120,7 @@ void QueryCheck::check_written(Query* query) {
 }
 
 void QueryCheck::note_call(const PlannerInfo* root, const FuncExpr* call) {
-    if (root == nullptr || root->planner_cxt == nullptr) return check_loading_statement();
+    if (root == nullptr || root->planner_cxt == nullptr) return check_loading_statement(call);
     // Once the tables are open, the planner folds only copies, and the tables' own definitions.
     if (!reads_folded || call->args == NIL || root->simple_rel_array != nullptr) return;
     begin_late();

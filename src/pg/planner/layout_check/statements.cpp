@@ -4,7 +4,6 @@
 
 #include "pg/base/catalog.h"
 #include "pg/base/catalog_rows.h"
-#include "pg/columns/callers.h"
 #include "pg/planner/layout_check/bare_calls.h"
 #include "pg/planner/layout_check/forgotten.h"
 #include "pg/planner/layout_check/old_times.h"
@@ -12,39 +11,15 @@
 namespace snowflake {
 namespace {
 
-// What can be told from an expression as it was parsed, before its names are looked up.
-struct Glance {
-    Oid bare = InvalidOid;  // the function of a bare call
-    bool may_matter = false;
-    bool has_variables = false;
-};
-
-bool glance_at(Node* node, void* context) {
-    if (node == nullptr) return false;
-    auto* glance = static_cast<Glance*>(context);
-    glance->has_variables |= IsA(node, ColumnRef) || IsA(node, ParamRef);
-    const auto* call = NODE_AS(FuncCall, node);
-    for (FuncCandidateList candidate =
-             call ? FuncnameGetCandidates(call->funcname, list_length(call->args), NIL, true, true,
-                                          false, true)
-                  : nullptr;
-         candidate != nullptr; candidate = candidate->next) {
-        if (candidate->oid < FirstNormalObjectId) continue;
-        load_catalog();
-        bool is_bare = may_be_bare(candidate->oid);
-        for (int i = 0; i < list_length(call->args); ++i)
-            is_bare &= candidate->args[i] != catalog().layout_type;
-        if (is_bare) glance->bare = candidate->oid;
-        glance->may_matter |=
-            is_bare || decodes_time(candidate->oid) || is_sql_function(candidate->oid);
+// Whether an expression, as it was parsed, may call a function that is not built in.
+bool may_matter(Node* written, void* = nullptr) {
+    const auto* call = NODE_AS(FuncCall, written);
+    FuncCandidateList candidate =
+        call ? FuncnameGetCandidates(call->funcname, -1, NIL, false, false, false, true) : nullptr;
+    for (; candidate != nullptr; candidate = candidate->next) {
+        if (candidate->oid >= FirstNormalObjectId) return true;
     }
-    return raw_expression_tree_walker(node, as_walker(glance_at), context);
-}
-
-Glance glance(void* written) {
-    Glance found;
-    glance_at(as_node(written), &found);
-    return found;
+    return raw_expression_tree_walker(written, as_walker(may_matter), nullptr);
 }
 
 // The expression may name the columns of `table_read`, which the caller has locked.
@@ -67,7 +42,7 @@ void check_bound(const RangeVar* parent, const PartitionBoundSpec* bound) {
     if (bound == nullptr) return;
     for (List* values : {bound->lowerdatums, bound->upperdatums, bound->listdatums}) {
         for (int i = 0; i < list_length(values); ++i) {
-            if (!glance(list_nth(values, i)).may_matter) continue;
+            if (!may_matter(as_node(list_nth(values, i)))) continue;
             const Oid table = RangeVarGetRelid(parent, NoLock, true);
             HeapTuple row = SearchSysCacheCopy1(PARTRELID, ObjectIdGetDatum(table));
             const int position = values == bound->listdatums ? 0 : i;
@@ -86,54 +61,13 @@ void check_alteration(AlterTableStmt* alter) {
             check_bound(alter->relation, castNode(PartitionCmd, command->def)->bound);
         if (command->subtype != AT_AlterColumnType) continue;
         Node* written = castNode(ColumnDef, command->def)->raw_default;
-        if (!glance(written).may_matter) continue;
+        if (!may_matter(written)) continue;
         const Oid table = AlterTableLookupRelation(alter, AccessExclusiveLock);
         if (!OidIsValid(table)) return;
         Node* value = analyze(written, EXPR_KIND_ALTER_COL_TRANSFORM, table);
         report_mistake(ERROR, find_mistake(table, get_attnum(table, command->name), value));
         refuse_old_times(table, value);
     }
-}
-
-// An argument meets no column.
-void check_arguments(List* arguments) {
-    for (Node* written : Each<Node>{arguments}) {
-        const Glance found = glance(written);
-        if (OidIsValid(found.bare)) {
-            const Mistake mistake{found.bare, InvalidOid, 0, column_with_other_times()};
-            if (mistake.held != nullptr) report_mistake(ERROR, &mistake);
-        } else if (found.may_matter && !found.has_variables) {
-            if (auto* named = NODE_AS(NamedArgExpr, written)) written = as_node(named->arg);
-            report_mistake(ERROR,
-                           find_mistake(InvalidOid, 0, analyze(written, EXPR_KIND_CALL_ARGUMENT)));
-        }
-    }
-}
-
-// The error that `action` raises, or null. It must hold nothing that an abort would release.
-template <typename Action>
-const ErrorData* error_of(Action action) {
-    MemoryContext context = CurrentMemoryContext;
-    const ErrorData* volatile error = nullptr;
-    PG_TRY();
-    action();
-    PG_CATCH();
-    MemoryContextSwitchTo(context);
-    error = CopyErrorData();
-    FlushErrorState();
-    PG_END_TRY();
-    return error;
-}
-
-// What a function is running, unless that is an expression. The server gives its text away in one
-// place only: with an error that has a position.
-List* inner_statements() {
-    if (error_context_stack == nullptr || ExitOnAnyError) return NIL;
-    const char* text =
-        error_of([] { ereport(ERROR, errmsg_internal("where?"), errposition(1)); })->internalquery;
-    List* parsed = NIL;
-    if (text != nullptr) error_of([&] { parsed = raw_parser(text, RAW_PARSE_DEFAULT); });
-    return parsed;
 }
 
 }  // namespace
@@ -146,15 +80,18 @@ void check_statement(Node* statement) {
     } else if (auto* alter = NODE_AS(AlterTableStmt, statement)) {
         check_alteration(alter);
     } else if (const auto* copy = NODE_AS(CopyStmt, statement)) {
-        if (!glance(copy->whereClause).may_matter) return;
+        if (!may_matter(copy->whereClause)) return;
         const Oid table = RangeVarGetRelid(copy->relation, RowExclusiveLock, false);
         Node* filter = analyze(copy->whereClause, EXPR_KIND_COPY_WHERE, table);
         report_mistake(ERROR, find_mistake(table, 0, filter));
     } else if (const auto* call = NODE_AS(CallStmt, statement)) {
-        if (call->funcexpr == nullptr) return check_arguments(call->funccall->args);
         report_mistake(ERROR, find_mistake(InvalidOid, 0, as_node(call->funcexpr->args)));
     } else if (const auto* execute = NODE_AS(ExecuteStmt, statement)) {
-        check_arguments(execute->params);
+        for (Node* written : Each<Node>{execute->params}) {
+            if (!may_matter(written)) continue;
+            Node* value = analyze(written, EXPR_KIND_EXECUTE_PARAMETER);
+            report_mistake(ERROR, find_mistake(InvalidOid, 0, value));
+        }
     } else if (const auto* explain = NODE_AS(ExplainStmt, statement)) {
         check_statement(explain->query);
     } else if (const auto* fill = NODE_AS(CreateTableAsStmt, statement)) {
@@ -164,14 +101,15 @@ void check_statement(Node* statement) {
     }
 }
 
-void check_loading_statement() {
-    if (!missed_statement || ActivePortal == nullptr) return;
-    missed_statement = false;
-    for (const auto* planned : Each<PlannedStmt>{ActivePortal->stmts})
-        check_statement(planned->utilityStmt);
-    // Of several statements in one text, we cannot tell which have run.
-    List* inner = inner_statements();
-    if (list_length(inner) == 1) check_statement(linitial_node(RawStmt, inner)->stmt);
+void check_loading_statement(const FuncExpr* call) {
+    if (loading.is_unchecked && ActivePortal != nullptr) {
+        loading.is_unchecked = false;
+        for (const auto* planned : Each<PlannedStmt>{ActivePortal->stmts})
+            check_statement(planned->utilityStmt);
+    }
+    if (!loading.is_in_function || !is_written(call)) return;
+    load_catalog();
+    if (is_bare(call, true)) loading.unseen_call = call->funcid;
 }
 
 }  // namespace snowflake

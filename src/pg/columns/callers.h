@@ -7,11 +7,11 @@
 
 namespace snowflake {
 
-// Copies of the rows of pg_depend that refer to an object.
-List* dependants_of(Oid catalog, Oid object);
-
-// The same for each function that is `wanted` and not built in. The others' rows are not read.
-List* callers_of(bool (*wanted)(Oid function));
+// Copies of the rows of pg_depend that refer to an object, or to any of a range of OIDs.
+List* dependants_of(Oid catalog, Oid first, Oid last);
+inline List* dependants_of(Oid catalog, Oid object) {
+    return dependants_of(catalog, object, object);
+}
 
 // The OIDs of the functions, in any schema and not built in, whose names stand before a
 // parenthesis.

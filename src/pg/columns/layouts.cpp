@@ -66,7 +66,13 @@ Answer search_held(Column start) {
     return answer;
 }
 
-// Leaves out snowflake_nextval(), on which the defaults of thousands of tables may depend.
+// Leaves out those of snowflake_nextval(), on which the defaults of thousands of tables may depend.
+List* callers_of_functions() {
+    const Oid bare = catalog().nextval[0];
+    return list_concat(dependants_of(ProcedureRelationId, FirstNormalObjectId, bare - 1),
+                       dependants_of(ProcedureRelationId, bare + 1, OID_MAX));
+}
+
 bool may_generate_other_times(Oid function) {
     return function == catalog().nextval[1] || function == catalog().nextval[2] ||
            (is_sql_function(function) && getBaseType(get_func_rettype(function)) == INT8OID);
@@ -113,9 +119,10 @@ struct TimesSearch {
 Answer search_other_times(Column) {
     TimesSearch search;
     Relation defaults = table_open(AttrDefaultRelationId, AccessShareLock);
-    for (HeapTuple row : Each<HeapTupleData>{callers_of(may_generate_other_times)}) {
+    for (HeapTuple row : Each<HeapTupleData>{callers_of_functions()}) {
         CHECK_FOR_INTERRUPTS();
         const auto& caller = fields<FormData_pg_depend>(row);
+        if (!may_generate_other_times(caller.refobjid)) continue;
         if (caller.classid == AttrDefaultRelationId) search.in_default(defaults, caller.objid);
         if (caller.classid == TypeRelationId) search.in_domain(caller.objid);
         if (search.answer.held) break;

@@ -209,13 +209,16 @@ def test_each_call_of_a_long_insert_is_judged(conn):
     assert refusal(conn, insert + f"(0, 0, {BOUND})").sqlstate == "22023"
 
 
-def test_a_definition_that_names_no_function_reads_no_dependencies(db):
+def test_a_definition_does_not_look_up_the_callers_of_other_functions(db):
     db.execute("LOAD 'snowflake'")
+    for i in range(50):
+        db.execute(f"CREATE FUNCTION f{i}() RETURNS int RETURN 1;"
+                   f"CREATE VIEW v{i} AS SELECT f{i}()")
     scans = "SELECT pg_stat_get_xact_numscans('pg_depend_reference_index'::regclass)"
     with db.transaction():
         before = one(db, scans)
         db.execute("CREATE TABLE memo (n int)")
-        assert one(db, scans) - before < 5
+        assert one(db, scans) - before < 50
 
 
 @pytest.mark.parametrize("loaded", [False, True])

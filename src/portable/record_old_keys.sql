@@ -1,4 +1,4 @@
--- Adds to the record of old keys.
+-- Adds to the record of old keys. README.md has the rules.
 
 -- No table has real IDs up to this one: those of a layout's first second, or of a preset's first hour.
 CREATE FUNCTION _snowflake.last_unused_id(layout _snowflake.parsed_layout) RETURNS bigint
@@ -79,9 +79,11 @@ CREATE OR REPLACE TRIGGER check_old_keys BEFORE INSERT OR UPDATE ON _snowflake.o
 
 -- The extension has this too, with the same arguments: a migration script calls it in either. `highest` is the highest
 -- old key or the sequence's position, and `family` has a "table" and a "column" for each column that holds the keys.
--- With no first_id, it only adds the family to the key's record.
+-- With no first_id, it only adds the family to the key's record. With holds_ids, the key's values are IDs already,
+-- and only those near the epoch are old keys.
 CREATE FUNCTION _snowflake.record_old_keys(
-    key_table regclass, key name, key_layout text, first_id bigint, highest bigint, family jsonb DEFAULT '[]')
+    key_table regclass, key name, key_layout text, first_id bigint, highest bigint, family jsonb DEFAULT '[]',
+    holds_ids boolean DEFAULT false)
 RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     l _snowflake.parsed_layout := _snowflake.parse(key_layout);
@@ -90,6 +92,10 @@ DECLARE
     added int8multirange;
 BEGIN
     PERFORM pg_advisory_xact_lock(_snowflake.edition_lock(), 0);
+    IF holds_ids THEN
+        EXECUTE format('SELECT max(%1$I) FROM %2$s WHERE %1$I <= $1', key, key_table) INTO highest
+        USING first_id / 65536;
+    END IF;
     IF first_id IS NOT NULL THEN
         INSERT INTO _snowflake.old_key_records
         VALUES (key_table, key, _snowflake.layout_text(l), true,

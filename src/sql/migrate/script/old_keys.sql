@@ -1,9 +1,10 @@
 -- How a script records the keys that were there before it. Both editions have record_old_keys() for it to call.
 
 -- `highest` is the highest old key or the sequence's position, and `family` has entries for the record's columns.
--- first_id is NULL unless the key is being activated.
+-- first_id is NULL unless the key is being activated. With holds_ids, only the values near the epoch are old keys.
 CREATE FUNCTION _snowflake.record_old_keys(
-    key_table regclass, key name, key_layout text, first_id bigint, highest bigint, family jsonb DEFAULT '[]')
+    key_table regclass, key name, key_layout text, first_id bigint, highest bigint, family jsonb DEFAULT '[]',
+    holds_ids boolean DEFAULT false)
 RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     record jsonb := _snowflake.record_of(key_table, key);
@@ -20,7 +21,7 @@ BEGIN
     IF first_id IS NOT NULL OR NOT generates THEN
         record := jsonb_set(record, '{options,layout}', to_jsonb(key_layout)) || jsonb_build_object(
             'phase', CASE WHEN first_id IS NULL THEN 'widened' ELSE 'done' END, 'first_id', first_id,
-            'highest_key', highest, 'highest_old_key', greatest(highest, 0),
+            'highest_key', highest, 'highest_old_key', CASE WHEN NOT holds_ids THEN greatest(highest, 0) END,
             'old_default', _snowflake.default_record(key_table, key));
     END IF;
     PERFORM _snowflake.put_records(ARRAY[record]);
@@ -52,6 +53,15 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
 $lines$, seq, format('SELECT greatest($1, (SELECT last_value FROM %s WHERE last_value < $2))', seq))
 $$;
 
+-- A condition for a key whose values are IDs already: after a renumbering, or as held_ids() in widenings.cpp has it.
+CREATE FUNCTION _snowflake.holds_ids_sql(k _snowflake.key) RETURNS text
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT CASE WHEN k.was_renumbered THEN 'true'
+                WHEN k.layout::text = 'default' OR EXISTS (SELECT FROM _snowflake.key_sequences(k.tbl, k.col))
+                THEN 'false'
+                ELSE '(highest > first_id / 256) IS TRUE' END
+$$;
+
 CREATE FUNCTION _snowflake.record_lines(m _snowflake.migration, k _snowflake.key) RETURNS text
 LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
     SELECT concat(
@@ -62,9 +72,10 @@ LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
              _snowflake.first_id_lines(k),
              (SELECT string_agg(_snowflake.sequence_lines(s.seq), '') FROM _snowflake.key_sequences(k.tbl, k.col) s))
         END,
-        format(E'\n    PERFORM _snowflake.record_old_keys(%L, %L, %L, first_id, highest, %L);\n',
+        format(E'\n    PERFORM _snowflake.record_old_keys(%L, %L, %L, first_id, highest, %L, %s);\n',
                k.tbl, k.col, k.layout,
                _snowflake.new_reference_entries(k, 'also') || to_jsonb(ARRAY(
                    SELECT c.old_type || jsonb_build_object('role', 'widened', 'table', c.rel::text, 'column', c.col)
-                   FROM unnest(m.changes) c WHERE c.is_root AND k.number = ANY (c.key_numbers)))))
+                   FROM unnest(m.changes) c WHERE c.is_root AND k.number = ANY (c.key_numbers))),
+               _snowflake.holds_ids_sql(k)))
 $$;

@@ -190,8 +190,13 @@ $$;
 CREATE FUNCTION _snowflake.assumed_layout(callee text) RETURNS snowflake_layout
 LANGUAGE plpgsql IMMUTABLE PARALLEL SAFE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    statement text := _snowflake.planned_statement();
+    statement text;
 BEGIN
+    -- may_name_layouts() cannot see a default that the running statement has made.
+    IF NOT _snowflake.may_name_layouts() AND pg_stat_get_xact_tuples_inserted('pg_attrdef'::regclass) = 0 THEN
+        RETURN 'default';
+    END IF;
+    statement := _snowflake.planned_statement('snowflake_', max_bytes => 16384);
     IF current_setting('check_function_bodies') = 'off' AND statement !~ '^\s*(select|with|insert|update|delete)\M' THEN
         RETURN 'default';
     ELSIF statement ~ '\mgenerated\s+always\s+as\s*\(' THEN
@@ -204,13 +209,25 @@ END
 $$;
 
 -- The layout of snowflake_nextval(). That is the default of many columns, so only a statement that spells it out and
--- writes to a table with other times fails.
+-- writes to a table with other times fails. A multi-row INSERT plans it for each row, and even fetching a long
+-- statement's text is slow. So only the first few calls that are planned for a client's statement look at that.
 CREATE FUNCTION _snowflake.assumed_generator() RETURNS _snowflake.parsed_layout
 LANGUAGE plpgsql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    statement text := _snowflake.planned_statement();
+    started text := extract(epoch FROM statement_timestamp());
+    tally text := coalesce(current_setting('snowflake_portable.planned_calls', true), '');  -- started, and a + for each
+    statement text;
 BEGIN
-    IF statement ~ '\msnowflake_nextval"?\s*\(\s*\)' AND statement !~ '\m(create|alter)\s+table\M' THEN
+    IF NOT starts_with(tally, started) THEN
+        tally := started;
+    ELSIF length(tally) >= length(started) + 16 THEN
+        RETURN _snowflake.preset('default');
+    END IF;
+    tally := set_config('snowflake_portable.planned_calls', tally || '+', true);
+    statement := _snowflake.planned_statement('snowflake_nextval', max_bytes => 16384);
+    IF statement ~ '\msnowflake_nextval"?\s*\(\s*\)' AND statement ~ '\m(insert|update)\M'
+        AND statement !~ '\m(create|alter)\s+table\M'
+    THEN
         PERFORM _snowflake.refuse_assumption('snowflake_nextval', o.rel, o.col, o.layout)
         FROM _snowflake.other_columns('{time}') o JOIN pg_class c ON c.oid = o.rel
         WHERE _snowflake.has_name(statement, c.relname)

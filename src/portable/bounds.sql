@@ -44,17 +44,21 @@ CREATE FUNCTION _snowflake.settled_from() RETURNS timestamptz
 LANGUAGE plpgsql IMMUTABLE PARALLEL SAFE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     bound CONSTANT text := '(?:\(\s*select\s+)?(?:[\w"]+\.)?"?snowflake_m(?:in|ax)_id"?\s*';
-    statement text := _snowflake.planned_statement();
+    statement text;
     flat text;
 BEGIN
-    IF statement !~ '<|\)\s*>' THEN
+    IF NOT EXISTS (SELECT FROM _snowflake.old_key_records) THEN
         RETURN NULL;
-    ELSIF NOT EXISTS (SELECT FROM _snowflake.old_key_records) THEN
+    END IF;
+    statement := _snowflake.planned_statement('[<>]', max_bytes => 65536);
+    IF statement !~ '<|\)\s*>' THEN
         RETURN NULL;
     END IF;
     flat := regexp_replace(statement, bound || _snowflake.parentheses_pattern(), '@', 'g');
+    flat := regexp_replace(flat, '\(+\s*(@|[\w".]+)\s*\)+(?:::\w+)?', ' \1 ', 'g');
+    flat := regexp_replace(flat, '>=?\s*[01]\s*($|[;)]|[a-z])', '= \1', 'g');  -- `id > 0` leaves the old keys in
     flat := regexp_replace(flat, '@\)?\s*>=?\s*(?:[\w"]+\.)*([\w"]+)', '\1 < @', 'g');
-    IF flat !~ '<=?\s*@' OR flat ~ '\msnowflake_timestamp"?\s*\([^()]*\)\s*(is\s+not\s+null|[<>])' THEN
+    IF flat !~ '<=?\s*@' OR statement ~ '\msnowflake_timestamp"?\s*\([^()]*\)\s*(is\s+not\s+null|[<>])' THEN
         RETURN NULL;
     END IF;
     RETURN (

@@ -9,7 +9,8 @@ $$;
 
 -- The text of the statement that is being planned, in lower case, without comments, and with ? for each string. It is
 -- empty for a PL/pgSQL expression. Call this in an assignment of its own, or it finds the statement that calls it.
-CREATE FUNCTION _snowflake.planned_statement() RETURNS text
+-- A multi-row INSERT can ask once for each row, so it is also empty unless the text is short and matches `pattern`.
+CREATE FUNCTION _snowflake.planned_statement(pattern text, max_bytes int) RETURNS text
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     context text;
@@ -17,6 +18,9 @@ DECLARE
     sql text := current_query();
 BEGIN
     GET DIAGNOSTICS context = PG_CONTEXT;
+    IF octet_length(context) > max_bytes THEN
+        RETURN '';
+    END IF;
     frame := regexp_match(context, '\n(?:SQL function "(?!snowflake_|settled_)([^\n]*)" (?:during startup|statement)'
                                    '|SQL statement "((?:(?!"\n(?:PL/pg)?SQL ).)*)|(?:PL/pg)?SQL (?:expr|assign))');
     IF frame[1] IS NOT NULL THEN
@@ -24,11 +28,13 @@ BEGIN
         FROM pg_proc p WHERE p.proname = frame[1]::name AND p.provolatile <> 'i';
     ELSIF frame IS NOT NULL THEN
         sql := frame[2];
+    ELSIF octet_length(sql) > max_bytes THEN
+        RETURN '';
     ELSIF sql ~* '^\s*(explain\M.*)?execute\M' THEN
         SELECT string_agg(s.statement, ';') INTO sql
         FROM pg_prepared_statements s WHERE s.from_sql AND _snowflake.has_name(current_query(), s.name);
     END IF;
-    IF sql IS NULL OR sql !~* 'snowflake_' THEN
+    IF sql IS NULL OR octet_length(sql) > max_bytes OR sql !~* pattern THEN
         RETURN '';
     END IF;
     sql := regexp_replace(sql, '(''[^'']*'')|--[^\n]*|/\*(?:[^*]|\*+[^*/])*\*+/', '\1 ', 'g');

@@ -90,12 +90,17 @@ def test_an_upper_bound_alone_fails_unless_it_settles_the_old_rows(server, conn)
     conn.execute(f"PREPARE purge AS {purge}")
     for statement in [purge, "EXECUTE purge", f"DO $$ BEGIN {purge}; END $$",
                       f'DELETE FROM visit v WHERE {CUTOFF} > v."id"',
+                      f'DELETE FROM visit WHERE ("visit"."id") < ({CUTOFF})',
+                      f"DELETE FROM visit WHERE ({CUTOFF}) > (id)", f"{purge} AND id > 0",
                       f"DELETE FROM visit WHERE id IN (SELECT id FROM visit WHERE id < {CUTOFF})",
                       "SELECT * FROM visit WHERE id <= public.snowflake_max_id('2020-01-01')"]:
         assert refusal(conn, statement).sqlstate == "22023", statement
     for condition, rows in [
             ("id < snowflake_min_id(now() + interval '1 day')", 6), (f"id >= {CUTOFF}", 1),
             (f"id < {CUTOFF} AND snowflake_timestamp(id) IS NOT NULL", 0),
+            (f"id >= 1099511627776 AND id < {CUTOFF}", 0),
+            (f"id >= 1::bigint << 40 AND id < {CUTOFF}", 0),
+            (f"(id) >= ({CUTOFF}) AND (id) < (snowflake_max_id(now()))", 1),
             (f"id BETWEEN {CUTOFF} AND snowflake_max_id(now())", 1),
             (f"id >= snowflake_min_id('2020-01-01') AND id < {CUTOFF}", 0),
             (f"snowflake_min_id('2020-01-01') <= id AND id < {CUTOFF}", 0)]:
@@ -174,3 +179,30 @@ def test_retention_keeps_a_partition_of_large_old_keys(server, conn):
           f"SELECT setval('visit_id_seq', 7e12::bigint); {ROWS}")
     drop = "SELECT count(*) FROM snowflake_drop_partitions('visit', now() + %s::interval)"
     assert [one(conn, drop, [ahead]) for ahead in ["-90 days", "1 day"]] == [0, 1]
+
+
+@pytest.mark.parametrize("edition", ["portable", "extension"])
+@pytest.mark.parametrize("layout, dated", [("discord", 2), ("default", 1)])
+def test_ids_of_a_named_layout_keep_their_times(server, edition, layout, dated):
+    name = portable.database(server)
+    if edition == "extension":
+        name = server.create_database(owner=OWNER)
+    with server.connect(name, OWNER) as conn:
+        widen(server, conn, "CREATE TABLE visit (id bigint PRIMARY KEY)",
+              f"INSERT INTO visit VALUES (3), (5e9), (snowflake_min_id('2024-01-01', '{layout}'))",
+              f", layout => '{layout}'")
+        assert one(conn, f"SELECT count(snowflake_timestamp(id, '{layout}')) FROM visit") == dated
+
+
+def test_a_renumbered_key_keeps_its_times(server, conn):
+    with server.connect(server.create_database(owner=OWNER), OWNER) as copy:
+        copy.execute("CREATE TABLE visit (id bigserial PRIMARY KEY, at timestamptz);"
+                     "INSERT INTO visit (at) VALUES ('2024-01-01')")
+        copy.execute("CALL snowflake_migrate('visit', time_from => 'at')")
+        copy.execute("ALTER TABLE visit ALTER id DROP DEFAULT")
+        script = one(copy, "SELECT snowflake_migration_script('{visit}')")
+        server.psql(server.run("pg_dump", "--table=visit*", copy.info.dbname).stdout,
+                    conn.info.dbname, OWNER)
+        for target in [copy, conn]:
+            target.execute(script)
+            assert one(target, DATED) == 1

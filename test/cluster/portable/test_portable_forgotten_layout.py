@@ -128,3 +128,20 @@ def test_parallel_workers_and_a_read_only_transaction_plan_calls_too(conn):
     conn.execute("REINDEX TABLE orders; SET parallel_setup_cost = 0; SET parallel_tuple_cost = 0")
     assert one(conn, "SELECT count(*) FROM orders WHERE id < snowflake_max_id("
                      "clock_timestamp(), 'default')") == 1000
+
+
+def test_a_multi_row_insert_is_not_read_for_each_row(server, conn):
+    conn.execute("CREATE TABLE orders (id bigint DEFAULT snowflake_nextval())")
+    with server.connect(conn.info.dbname) as admin, admin.transaction():
+        admin.execute("SET track_functions = 'pl'")
+        for value in ["(DEFAULT)", "(snowflake_nextval())", "(snowflake_min_id(now()))"]:
+            admin.execute("INSERT INTO orders VALUES " + ", ".join([value] * 200))
+        assert 0 < one(admin, """SELECT calls FROM pg_stat_xact_user_functions
+                                 WHERE funcname = 'planned_statement'""") < 50
+
+
+def test_a_long_statement_is_not_searched_and_still_needs_its_layout(conn):
+    conn.execute(EVENT)
+    read = "SELECT _snowflake.planned_statement('select', 100) -- "
+    assert one(conn, read) != "" and one(conn, read + "x" * 100) == ""
+    assert refusal(conn, f"{PURGE} -- {'x' * 100_000}").sqlstate == "22023"

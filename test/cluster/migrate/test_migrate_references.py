@@ -13,6 +13,8 @@ PAIRS = """SELECT r.n, coalesce(p.n, v.n) FROM remark r
            LEFT JOIN video v ON owner_type = 'Video' AND v.id::text = owner_id::text"""
 PHOTO, VIDEO = (f"remark.owner_id -> {name.lower()} when owner_type = '{name}'"
                 for name in ("Photo", "Video"))
+# As a renumbering by an earlier release left two tables with the same times.
+SAME_IDS = "UPDATE video v SET id = p.id FROM photo p WHERE p.n = v.n"
 
 
 def make_parent(conn, name="photo", key="int"):
@@ -258,7 +260,8 @@ def test_a_foreign_key_on_one_partition_does_not_claim_the_others(conn):
 def test_nor_does_it_in_undo_for_a_table_made_since(conn, value):
     make_parent(conn, "photo")
     make_parent(conn, "video")
-    migrate_all(conn, time_from="made", renumber=True)  # which gives both the same IDs
+    migrate_all(conn, time_from="made", renumber=True)
+    conn.execute(SAME_IDS)
     conn.execute("""
         CREATE TABLE remark (owner_type text, owner_id bigint) PARTITION BY LIST (owner_type);
         CREATE TABLE on_photo PARTITION OF remark (owner_id REFERENCES photo)
@@ -332,13 +335,16 @@ def test_a_late_reference_cannot_overwrite_the_old_keys(conn):
         migrate(conn, "t", also=["late.t_id"])
 
 
-def test_undo_leaves_no_row_of_a_newer_type_behind(conn):
+@pytest.mark.parametrize("ids_are_shared", [False, True])
+def test_undo_leaves_no_row_of_a_newer_type_behind(conn, ids_are_shared):
     make_remarks(conn, "int", "int")
     migrate_all(conn, also=[PHOTO, VIDEO], time_from="made", renumber=True)
     conn.execute("UPDATE remark SET owner_type = 'Scan' WHERE n = 3")
-    with fails("55000", "no migration was given, in 1 row"), conn.transaction():
-        undo(conn, "photo")
-    migrate(conn, "photo", also=[PHOTO.replace("'Photo'", "'Scan'")])
+    if ids_are_shared:
+        conn.execute(SAME_IDS)
+        with fails("55000", "no migration was given, in 1 row"), conn.transaction():
+            undo(conn, "photo")
+        migrate(conn, "photo", also=[PHOTO.replace("'Photo'", "'Scan'")])
     undo(conn, "photo")
     assert one(conn, "SELECT owner_id FROM remark WHERE n = 3") == 1
 

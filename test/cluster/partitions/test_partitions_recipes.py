@@ -33,7 +33,7 @@ def test_the_first_examples(db):
     db.execute(block("time-queries.md", "app_layout"))
     assert one(db, "SELECT snowflake_layout_of('notes') = app_layout()")
 
-    db.execute("""DROP TABLE events; CREATE TABLE events (id bigint PRIMARY KEY);
+    db.execute("""DROP TABLE events, notes; CREATE TABLE events (id bigint PRIMARY KEY);
                   SET enable_bitmapscan = off; ALTER TABLE events ADD body text""")
     plan = [line for line, in db.execute(block("time-queries.md", "EXPLAIN"))]
     assert plan == block("time-queries.md", "Index Cond").splitlines()

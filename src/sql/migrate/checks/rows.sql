@@ -120,7 +120,7 @@ $$;
 
 -- Rows of a polymorphic column that hold the key's values, under a value of "when" that no migration
 -- was given: a type has been renamed or added since, or renumbered by a role that could not see the
--- record. Other keys' conditions count, because values are unique only within their table.
+-- record. Other keys' conditions count, because two tables can have the same values.
 CREATE FUNCTION _snowflake.outdated_condition_blockers(
     k _snowflake.key, f _snowflake.member, family _snowflake.member[])
 RETURNS SETOF _snowflake.finding LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$

@@ -110,7 +110,7 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
           AND (r.rel, r.col) = (s.rel, s.col) AND coalesce(r.when_value = s.type_value, r.when_value IS NULL))
 $$;
 
--- Whether another renumbered key has some of the same IDs, as those with the same times and worker do.
+-- Whether another renumbered key has some of the same IDs, which releases before 0.3.0 could give.
 CREATE FUNCTION _snowflake.shares_ids(k _snowflake.key) RETURNS boolean
 LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
     SELECT EXISTS (

@@ -21,7 +21,7 @@ $$;
 CREATE FUNCTION _snowflake.layouts_written(expression text) RETURNS SETOF text
 LANGUAGE plpgsql STABLE ROWS 1 SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
-    layout_pattern CONSTANT text := format('^\s*((%s)\s*($|[\s,].*=)|(epoch|tick|time)\s*=)',
+    layout_pattern CONSTANT text := format('^(?=[\w\s,=:.+-]*$)\s*((%s)\s*($|[\s,].*=)|(epoch|tick|time)\s*=\s*\S)',
                                            array_to_string(_snowflake.preset_names(), '|'));
 BEGIN
     RETURN QUERY

@@ -68,6 +68,14 @@ def test_any_role_is_stopped_by_any_form_of_default(server, conn, form):
             assert refused_calls(reader) == refused
 
 
+def test_other_strings_in_a_wrapper_are_no_layouts(conn):
+    conn.execute("""CREATE FUNCTION next() RETURNS bigint LANGUAGE plpgsql AS $$ BEGIN
+                        RAISE DEBUG 'time=%', 'epoch=' || now(); RETURN snowflake_nextval();
+                    END $$;
+                    CREATE TABLE t (id bigint DEFAULT next())""")
+    assert refused_calls(conn) == set()
+
+
 def test_plans_from_before_the_column_fail_too(server, conn):
     conn.execute("""
         CREATE FUNCTION cutoff() RETURNS bigint LANGUAGE plpgsql

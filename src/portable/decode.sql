@@ -45,10 +45,10 @@ END
 $$;
 
 -- Floating point is exact to the microsecond within 2^32 seconds of 1970, which is until 2106.
-CREATE FUNCTION _snowflake.first_coarse_tick(layout _snowflake.parsed_layout) RETURNS bigint
+CREATE FUNCTION _snowflake.first_coarse_id(layout _snowflake.parsed_layout) RETURNS bigint
 LANGUAGE plpgsql IMMUTABLE STRICT PARALLEL SAFE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    RETURN (4294967296000 - layout.epoch_ms) / layout.tick_ms;
+    RETURN (greatest(4294967296000 - layout.epoch_ms, 0) / layout.tick_ms) << layout.time_shift;
 END
 $$;
 
@@ -58,7 +58,7 @@ CREATE FUNCTION _snowflake.time_of(id bigint, layout _snowflake.parsed_layout) R
 LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN CASE WHEN (layout).epoch_ms >= 0 AND _snowflake.is_past_old_keys(id, layout) AND _snowflake.has_room(layout, id)
                 AND ((layout).epoch_ms + (layout).last_tick * (layout).tick_ms < 4294967296000
-                     OR id >> (layout).time_shift < _snowflake.first_coarse_tick(layout))
+                     OR id < _snowflake.first_coarse_id(layout))
             THEN to_timestamp(_snowflake.tick_start_ms(id, layout)::float8 / 1000)
             WHEN _snowflake.is_old_key(id, layout) THEN NULL
             ELSE _snowflake.exact_time_of(id, layout) END;

@@ -46,3 +46,15 @@ def test_they_are_not_given_again(make_server, way):
                      [one(conn, stage("post", 100, "'2021-01-01Z'"))])
         time = f"snowflake_timestamp({generated}, 'default')"
         assert one(conn, stage("orders", 1, time, worker=1))[0] > generated
+
+
+def test_a_first_id_that_is_generated_during_the_update(make_server):
+    server = make_server(bindir=released_bindir("0.2.0"))
+    server.psql(f"CREATE EXTENSION snowflake; {TABLES}")
+    install_current(server)
+    with server.connect() as conn:
+        with conn.transaction():
+            conn.execute("ALTER EXTENSION snowflake UPDATE")
+            generated = server.value("SELECT snowflake_nextval('default')")
+        time = f"snowflake_timestamp({generated}, 'default')"
+        assert one(conn, stage("orders", 1, time, worker=1))[0] > generated

@@ -74,9 +74,10 @@ Problem explain_refusal(const Request& request, const Step& step, const Clock& n
                     "Find what stops the clock or keeps setting it back, then retry."};
         case Outcome::kTimedOut:
             return {kClockBehindState, "no ID could be issued within a minute",
-                    "Other connections took each new tick first, or flushing the WAL took longer "
-                    "than snowflake.max_wait.",
-                    "Retry. If it recurs, check the disk, or raise snowflake.max_lead."};
+                    "Other connections took each new tick first, flushing the WAL took longer "
+                    "than snowflake.max_wait, or table _snowflake.reserved_ids was locked.",
+                    "Retry. If it recurs, check pg_locks and the disk, or raise "
+                    "snowflake.max_lead."};
         case Outcome::kTooManyLayouts:
             return {ERRCODE_CONFIGURATION_LIMIT_EXCEEDED, "too many layouts are in use at once",
                     psprintf("This login's share of the server's counters is taken until %s at "

@@ -130,17 +130,24 @@ void enter_tick(Counter& counter, int64_t tick, const Request& request) {
 
 // The sequence number from which the planned tick is not reserved for the generator.
 int64_t reserved_end(const Plan& plan) {
-    const Request& request = plan.request;
-    const bool is_whole = !request.reserved || request.reserved->cover(plan.node_bits, plan.tick);
-    return request.layout.capacity(kSequence) / (is_whole ? 1 : 2);
+    const Layout& layout = plan.request.layout;
+    const auto& reserved = plan.request.reserved;
+    if (!reserved) return layout.capacity(kSequence);
+    const bool is_gap =
+        reserved->has_gaps(layout) && WholeTicks::next_gap(layout, plan.tick) == plan.tick;
+    const bool is_whole = reserved->cover(plan.node_bits, plan.tick) && !is_gap;
+    return layout.capacity(kSequence) / (is_whole ? 1 : 2);
 }
 
-// Asks for the reservation that the counter's next ID lacks, if any.
-void need_reservation(Plan& plan, const Counter& counter, const Mark& mark) {
+// Asks for the reservation that the counter's next ID lacks, if any. A gap ends half way instead.
+void need_reservation(Plan& plan, Counter& counter, const Mark& mark) {
+    const auto& reserved = plan.request.reserved;
     plan.step.tick = plan.tick;
-    if (plan.request.reserved && counter.start_ms() < mark.lower_halves_from_ms) {
+    if (!reserved) return;
+    if (counter.start_ms() < mark.lower_halves_from_ms) {
         plan.step.outcome = Outcome::kReserveLowerHalves;
     } else if (!counter.full() && counter.next_sequence() >= reserved_end(plan)) {
+        if (reserved->cover(plan.node_bits, plan.tick)) return counter.use_up(plan.tick);
         plan.step.outcome = Outcome::kReserveWholeTicks;
     }
 }
@@ -175,7 +182,7 @@ Step attempt(GeneratorState& state, const Request& request, const Clock& now, Pa
     Counter* counter = counter_for(plan, state.counters);
     if (counter == nullptr) return hold(plan, patience);
 
-    // Three rounds at most: once the shared tickets are gone, only the lock's holder makes more.
+    // A few rounds at most: once the shared tickets are gone, only the lock's holder makes more.
     while (plan.step.ids.count == 0) {
         choose_tick(plan, state, counter, mark->floor_ms);
         if (!plan.ready()) return hold(plan, patience);

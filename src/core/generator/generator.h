@@ -7,7 +7,8 @@
 
 namespace snowflake {
 
-// Ticks of which a flushed reservation gives the generator every ID, under one node's bits.
+// Ticks of which a flushed reservation gives the generator every ID, under one node's bits. One of
+// more than a second has gaps: it leaves out a few ticks, for IDs of the past.
 struct WholeTicks {
     int64_t node_bits = 0;
     int64_t from = 0;
@@ -15,6 +16,14 @@ struct WholeTicks {
 
     bool cover(int64_t bits, int64_t tick) const {
         return bits == node_bits && tick >= from && tick < until;
+    }
+
+    bool has_gaps(const Layout& layout) const { return until - from > 1000 / layout.tick_ms; }
+
+    // The first from this tick on. They are 100 ticks apart, or 30 s if that is less.
+    static int64_t next_gap(const Layout& layout, int64_t tick) {
+        const int64_t apart = std::min<int64_t>(100, 30'000 / layout.tick_ms);
+        return ceil_div(tick, apart) * apart;
     }
 };
 

@@ -20,9 +20,6 @@ public:
     // present. That one has the layout and the worker number of `present`.
     int64_t next(int64_t wanted_slot, TableIds& rows, const Slots& present);
 
-    // As far as the last call of next() had to know.
-    int64_t skip_whole_ticks(int64_t tick) { return reserved_.skip_whole_ticks(tick); }
-
     // Call this as the transaction commits.
     void record();
 

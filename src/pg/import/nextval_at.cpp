@@ -10,12 +10,8 @@
 namespace snowflake {
 namespace {
 
-// How far old keys, or the generator's IDs, may push an import from its time.
+// How far old keys may push an import from its time.
 constexpr int64_t kLongestSkipMs = 60'000;
-
-bool is_too_far(const Layout& layout, int64_t tick, int64_t later) {
-    return later - tick > kLongestSkipMs / layout.tick_ms;
-}
 
 const char* time_text(const Layout& layout, int64_t tick) {
     return pstrdup(format_iso_time(layout.tick_start_ms(std::min(tick, layout.last_tick()))).text);
@@ -23,24 +19,14 @@ const char* time_text(const Layout& layout, int64_t tick) {
 
 int64_t skip_old_keys(const ImportTarget& target, int64_t tick) {
     const Layout& layout = target.slots.layout;
-    if (!is_too_far(layout, tick, target.first_tick)) return std::max(tick, target.first_tick);
+    if (target.first_tick - tick <= kLongestSkipMs / layout.tick_ms)
+        return std::max(tick, target.first_tick);
     report({ERRCODE_DATETIME_VALUE_OUT_OF_RANGE,
             psprintf(R"(an ID for %s would be among the old keys of "%s")", time_text(layout, tick),
                      get_rel_name(target.table)),
             psprintf("Those have no time. IDs are above them from %s on.",
                      time_text(layout, target.first_tick)),
             "Raise that row's time with greatest(), or undo the migration and renumber the key."});
-}
-
-void refuse_long_burst(const Caller& caller, int64_t tick) {
-    const Layout& layout = caller.target.slots.layout;
-    const int64_t later = caller.import->skip_whole_ticks(tick);
-    if (!is_too_far(layout, tick, later)) return;
-    report({ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
-            "the generator may have used every ID of that time with this worker number",
-            psprintf("That holds from %s until %s.", time_text(layout, tick),
-                     time_text(layout, later)),
-            "Pass a worker number that no server generates with."});
 }
 
 ImportTarget find_target(const Arguments& arguments) {
@@ -86,8 +72,6 @@ SNOWFLAKE_FUNCTION(snowflake_nextval_at) {
     const int64_t tick =
         skip_old_keys(caller.target, tick_of(PG_GETARG_TIMESTAMPTZ(0), slots.layout));
     const int64_t id = caller.next(slots.first_of(tick));
-    if (is_too_far(slots.layout, tick, id >> slots.layout.shift[kTime]))
-        refuse_long_burst(caller, tick);
     note_id(fcinfo, id);
     PG_RETURN_INT64(id);
 }

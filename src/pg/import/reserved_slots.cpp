@@ -1,5 +1,7 @@
 #include <new>
 
+#include "core/generator/generator.h"
+
 #include "pg/import/reserved_slots.h"
 
 #include "pg/base/nodes.h"
@@ -79,7 +81,7 @@ private:
 struct ReservedSlots::Period {
     int64_t number;  // the hash table's key
     bool is_read;
-    RunSet whole_ticks;  // the generator's
+    RunSet long_bursts;  // with their gaps
     RunSet runs;
     ListOf<Reservation> slices;
 };
@@ -154,7 +156,7 @@ void ReservedSlots::refresh() {
     if (memcmp(&file, &file_, sizeof file) != 0 || has_any_lapsed()) start_again(table.relation);
     for (const BlockNumber pages = table.pages(); page_ < pages; ++page_) {
         table.read(page_, offset_, [&](OffsetNumber offset, const Reservation& row, Bytes runs) {
-            take_in({row.first_tick, row.end_tick, page_, offset}, row, runs);
+            take_in(offset, row, runs);
             offset_ = offset + 1;
             return true;
         });
@@ -164,12 +166,15 @@ void ReservedSlots::refresh() {
     table.close();
 }
 
-void ReservedSlots::take_in(const Row& place, const Reservation& row, Bytes runs) {
+void ReservedSlots::take_in(OffsetNumber offset, const Reservation& row, Bytes runs) {
     if (row.series == Series{}) {
         lower_halves_from_ = std::min(lower_halves_from_, slots_.layout.tick_at(row.first_tick));
     }
     if (!(row.series == slots_.series()) || !stands(row.transaction)) return;
-    rows_.add(memory_, place);
+    if (rows_.size() == 0 || rows_.back().page != page_) rows_.add(memory_, {INT64_MAX, 0, page_});
+    Rows& rows = rows_.back();
+    rows = {std::min(rows.first_tick, row.first_tick), std::max(rows.end_tick, row.end_tick), page_,
+            offset};
     const int64_t first = row.first_tick / period_ticks_;
     const int64_t last = (row.end_tick - 1) / period_ticks_;
     if (first == last) {
@@ -194,29 +199,32 @@ void ReservedSlots::add_to(Period& period, const Reservation& row, Bytes runs) {
             period.runs.add(memory_, {run.first, std::min(run.end, within.end)});
     }
     if (runs.size > 0) return;
-    if (row.end_sequence - row.first_sequence >= slots_.per_tick()) {
-        period.whole_ticks.add(memory_, within);
-    } else {
+    if (row.end_sequence - row.first_sequence < slots_.per_tick()) {
         period.slices.add(memory_, row);
+    } else if (WholeTicks{0, row.first_tick, row.end_tick}.has_gaps(slots_.layout)) {
+        period.long_bursts.add(memory_, within);
+    } else {
+        period.runs.add(memory_, within);
     }
 }
 
 void ReservedSlots::read(Period& period) {
-    period.whole_ticks.clear();
+    period.long_bursts.clear();
     period.runs.clear();
     period.slices.clear();
     const int64_t first_tick = period.number * period_ticks_;
-    const auto reaches = [&](const Row& row) {
-        return row.end_tick > first_tick && row.first_tick < first_tick + period_ticks_;
+    const auto reaches = [&](const auto& rows) {
+        return rows.end_tick > first_tick && rows.first_tick < first_tick + period_ticks_;
     };
-    if (const Row* row = std::find_if(rows_.begin(), rows_.end(), reaches); row != rows_.end()) {
+    if (const Rows* rows = std::find_if(rows_.begin(), rows_.end(), reaches); rows != rows_.end()) {
         Reservations table(AccessShareLock);
-        for (; row != rows_.end(); ++row) {
-            if (!reaches(*row)) continue;
-            table.read(row->page, row->offset, [&](auto, const Reservation& found, Bytes runs) {
-                add_to(period, found, runs);
-                return false;
-            });
+        const auto visit = [&](OffsetNumber offset, const Reservation& row, Bytes runs) {
+            if (row.series == slots_.series() && reaches(row) && stands(row.transaction))
+                add_to(period, row, runs);
+            return offset < rows->last_offset;
+        };
+        for (; rows != rows_.end(); ++rows) {
+            if (reaches(*rows)) table.read(rows->page, FirstOffsetNumber, visit);
         }
         table.close();
     }
@@ -249,20 +257,14 @@ Run ReservedSlots::first_free(int64_t slot) {
                 free.first = std::max(free.first, start + slice.end_sequence);
             }
         }
-        period.whole_ticks.keep_clear(free);
+        if (const int64_t gap = WholeTicks::next_gap(slots_.layout, tick); gap != tick) {
+            period.long_bursts.keep_clear(free);
+            free.first = std::min(free.first, slots_.first_of(gap));
+        }
         period.runs.keep_clear(free);
         if (free.first == slot) return free;
         slot = free.first;
         CHECK_FOR_INTERRUPTS();
-    }
-}
-
-int64_t ReservedSlots::skip_whole_ticks(int64_t tick) {
-    for (;;) {
-        Run free{slots_.first_of(tick), INT64_MAX};
-        period_of(tick).whole_ticks.keep_clear(free);
-        if (slots_.tick_of(free.first) == tick) return tick;
-        tick = slots_.tick_of(free.first);
     }
 }
 

@@ -1,8 +1,8 @@
 // What _snowflake.reserved_ids says of one series, as far as this backend has read it.
 //
-// It lists the series' rows once, and then only new ones. It reads their contents a period at a
-// time, when asked about a tick of that period. All of it lasts beyond the transaction, unless it
-// has grown large.
+// It notes once which pages have the series' rows, and then only new ones. It reads them a period
+// at a time, when asked about a tick of that period. All of it lasts beyond the transaction, unless
+// it has grown large.
 #pragma once
 
 #include "pg/import/list.h"
@@ -27,23 +27,21 @@ public:
     // The first free slots from this one on, up to the end of their tick at most.
     Run first_free(int64_t slot);
 
-    // The first tick from this one on that the generator has not reserved whole.
-    int64_t skip_whole_ticks(int64_t tick);
-
 private:
     struct Period;
-    struct Row {
+    // The series' rows in one page.
+    struct Rows {
         int64_t first_tick;
         int64_t end_tick;
         BlockNumber page;
-        OffsetNumber offset;
+        OffsetNumber last_offset;
     };
 
     explicit ReservedSlots(const Slots& slots);
     void start_again(Relation table);
     bool has_any_lapsed();
     bool stands(uint64_t transaction);
-    void take_in(const Row& place, const Reservation& row, Bytes runs);
+    void take_in(OffsetNumber offset, const Reservation& row, Bytes runs);
     void add_to(Period& period, const Reservation& row, Bytes runs);
     Period& period_of(int64_t tick);
     void read(Period& period);
@@ -55,7 +53,7 @@ private:
     BlockNumber page_ = 0;               // where to read on
     OffsetNumber offset_ = FirstOffsetNumber;
     int64_t lower_halves_from_ = INT64_MAX;
-    ListOf<Row> rows_;
+    ListOf<Rows> rows_;
     ListOf<uint64_t> open_transactions_;  // of those rows
     HTAB* periods_ = nullptr;
     Period* latest_ = nullptr;

@@ -74,14 +74,16 @@ def test_a_generator_that_takes_up_the_number_does_not_repeat_an_import_of_the_p
         assert imported not in one(conn, f"SELECT array(SELECT snowflake_nextvals(32, {LAYOUT}))")
 
 
-def test_an_import_fails_rather_than_spill_far_past_the_generators_ticks(node):
+def test_an_import_never_spills_far_past_the_generators_ticks(node):
     node.reload({"snowflake.max_lead": "100s"})
     held = generate(node, 32 * 90)
     node.set_clock(600)
     with node.connect() as conn:
-        call = f"SELECT snowflake_nextval_at(snowflake_timestamp({held[40]}, {LAYOUT}), 'item'{{}})"
-        assert refusal(conn, call.format("")).sqlstate == "55000"
-        assert one(conn, call.format(", worker => 7")) >> 15 == held[40] >> 15
+        time = f"snowflake_timestamp({held[200]}, {LAYOUT})"
+        call = f"SELECT snowflake_nextval_at({time}, 'item'{{}})"
+        imported = one(conn, call.format(""))
+        assert imported not in held and (imported >> 15) - (held[200] >> 15) <= 32
+        assert one(conn, call.format(", worker => 7")) >> 15 == held[200] >> 15
 
 
 def test_importing_works_while_the_clock_is_behind_and_after_a_layouts_end(node):

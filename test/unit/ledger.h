@@ -7,7 +7,7 @@
 
 namespace snowflake::simulation {
 
-enum class Promise { kAllKept, kUnique, kOrdered, kTruthful, kNeverStuck };
+enum class Promise { kAllKept, kUnique, kOrdered, kTruthful, kNeverStuck, kReserved };
 
 // The IDs of one layout and worker, in rising order.
 class Ledger {

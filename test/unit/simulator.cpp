@@ -69,6 +69,9 @@ void Simulator::advance(Backend& backend) {
             [[fallthrough]];
         case Phase::kStep:
             return locked_step(backend);
+        case Phase::kReserve:
+        case Phase::kReserved:
+            return advance_reservation(backend);
         default:
             return advance_mark(backend);
     }
@@ -85,7 +88,8 @@ void Simulator::begin_call(Backend& backend) {
                            .login = static_cast<uint32_t>(below(5)),
                            .max_wait_ms = below(2) * 2000,
                            .max_lead_ms = max_lead_ms_,
-                           .spread = static_cast<int32_t>(1 + below(2) * below(40))};
+                           .spread = static_cast<int32_t>(1 + below(2) * below(40)),
+                           .reserved = WholeTicks{}};
     }
     backend.request.count = below(8) == 0 ? 1 + below(10) : 1;
     backend.patience = {};
@@ -111,6 +115,9 @@ void Simulator::locked_step(Backend& backend) {
         backend.phase = result.raise_mark ? Phase::kLockMark : Phase::kIdle;
     } else if (result.outcome == Outcome::kSyncMark) {
         backend.phase = Phase::kLockMark;
+    } else if (result.outcome == Outcome::kReserveLowerHalves ||
+               result.outcome == Outcome::kReserveWholeTicks) {
+        begin_reservation(backend, result);
     } else if (is_refusal(result.outcome)) {
         ++tally_.refusals;
         backend.phase = Phase::kIdle;
@@ -172,6 +179,54 @@ void Simulator::write_mark(int database, int64_t mark_ms) {
     wal_.push_back({database, mark_ms});
 }
 
+void Simulator::begin_reservation(Backend& backend, const Step& wanted) {
+    const Layout& layout = backend.request.layout;
+    backend.phase = Phase::kReserve;
+    if (wanted.outcome == Outcome::kReserveLowerHalves) {
+        backend.reservation = {backend.database, {}, {0, layout.tick_start_ms(wanted.tick)}};
+        return;
+    }
+    ++tally_.bursts;
+    const int64_t until = wanted.tick + ceil_div(int64_t{16} << below(11), layout.tick_ms);
+    backend.reservation = {
+        backend.database, backend.layout, {*node_bits(layout, wanted.node), wanted.tick, until}};
+}
+
+// The steps of reserve_ticks().
+void Simulator::advance_reservation(Backend& backend) {
+    const Reservation& made = backend.reservation;
+    if (backend.phase == Phase::kReserve) {
+        if (mistake_ != Break::kSkipReservationFlush) reservations_.push_back(made);
+        backend.phase = Phase::kReserved;
+        return;
+    }
+    if (made.layout) {
+        backend.request.reserved = made.ticks;
+        if (mistake_ == Break::kOverstateReservation) ++backend.request.reserved->until;
+    } else if (Mark* mark = state_->marks.find(backend.request.database)) {
+        mark->lower_halves_from_ms = made.ticks.from;
+    }
+    backend.phase = Phase::kStep;
+}
+
+// Whether IDs for the past would keep clear of this one, even after a crash.
+bool Simulator::is_reserved(const Backend& backend, int64_t id) {
+    const Layout& layout = backend.request.layout;
+    const int64_t tick = id >> layout.shift[kTime];
+    const int64_t bits = *node_bits(layout, {backend.worker});
+    const bool is_low = layout.field(id, kSequence) < layout.capacity(kSequence) / 2;
+    const auto is_gap = [&](const WholeTicks& ticks) {
+        return (ticks.until - ticks.from) * layout.tick_ms > 1000 &&
+               tick % (layout.tick_ms == 1000 ? 30 : 100) == 0;
+    };
+    tally_.ids_in_gaps += is_gap(*backend.request.reserved);
+    return std::any_of(reservations_.rbegin(), reservations_.rend(), [&](const Reservation& row) {
+        if (row.database != backend.database) return false;
+        if (!row.layout) return is_low && layout.time_ms(id) >= row.ticks.from;
+        return row.layout == backend.layout && row.ticks.cover(bits, tick) && !is_gap(row.ticks);
+    });
+}
+
 void Simulator::record(Backend& backend, const IdRun& ids) {
     const Layout& layout = backend.request.layout;
     const int book = backend.layout * kWorkers + backend.worker;
@@ -180,6 +235,7 @@ void Simulator::record(Backend& backend, const IdRun& ids) {
         const int64_t time_ms = layout.time_ms(id);
         fail(of_database_[backend.database][book].add(id, time_ms, flushed_));
         fail(of_run_[book].add(id, time_ms, 0));
+        if (!is_reserved(backend, id)) fail(Promise::kReserved);
         if (layout.field(id, kWorker) != backend.worker) fail(Promise::kUnique);
         if ((time_ms + layout.tick_ms) * 1000 <= backend.earliest_us ||
             (time_ms - max_lead_ms_) * 1000 > backend.latest_us) {
@@ -272,7 +328,7 @@ void Simulator::check_recovery() {
     clock_.unix_us += int64_t{3600} * 1'000'000;
     Backend& backend = backends_[0];
     const int64_t ids_before = tally_.ids;
-    for (int i = 0; i < 30 && tally_.ids == ids_before; ++i) {
+    for (int i = 0; i < 60 && tally_.ids == ids_before; ++i) {
         pass_time(kLongestSleepUs);
         advance(backend);
     }

@@ -22,11 +22,14 @@ enum class Break {
     kForgetRecycled,
     kReuseClockReading,
     kForgetPatience,
+    kSkipReservationFlush,
+    kOverstateReservation,
 };
 
 struct Tally {
     int64_t steps = 0, ids = 0, lock_free_ids = 0, waits = 0, refusals = 0;
     int64_t clock_steps = 0, crashes = 0, promotions = 0, restores = 0, resets = 0;
+    int64_t bursts = 0, ids_in_gaps = 0;
 };
 
 class Simulator {
@@ -43,7 +46,26 @@ private:
     static constexpr int kWorkers = 2;
     using Ledgers = std::array<Ledger, kLayouts * kWorkers>;
 
-    enum class Phase { kIdle, kClaim, kStep, kSleep, kLockMark, kAdopt, kWrite, kFlush, kConfirm };
+    enum class Phase {
+        kIdle,
+        kClaim,
+        kStep,
+        kSleep,
+        kReserve,
+        kReserved,
+        kLockMark,
+        kAdopt,
+        kWrite,
+        kFlush,
+        kConfirm
+    };
+
+    // With no layout, the lower half of every tick from the Unix millisecond ticks.from on.
+    struct Reservation {
+        int database = 0;
+        std::optional<int> layout;
+        WholeTicks ticks;
+    };
 
     struct Backend {
         Phase phase = Phase::kIdle;
@@ -63,6 +85,7 @@ private:
         int64_t target_ms = 0;
         int64_t found_ms = 0;
         size_t written = 0;
+        Reservation reservation;  // that it is making
     };
 
     struct WalRecord {
@@ -80,6 +103,9 @@ private:
     void locked_step(Backend& backend);
     void begin_sleep(Backend& backend, const Step& wait);
     void advance_mark(Backend& backend);
+    void begin_reservation(Backend& backend, const Step& wanted);
+    void advance_reservation(Backend& backend);
+    bool is_reserved(const Backend& backend, int64_t id);
     void record(Backend& backend, const IdRun& ids);
     void write_mark(int database, int64_t mark_ms);
 
@@ -105,6 +131,7 @@ private:
     std::array<int64_t, kDatabases> stored_ms_{};
     std::vector<WalRecord> wal_;
     size_t flushed_ = 0;
+    std::vector<Reservation> reservations_;  // only those that are flushed
 
     std::array<Ledgers, kDatabases> of_database_;
     Ledgers of_run_;

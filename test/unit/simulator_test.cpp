@@ -18,8 +18,9 @@ TEST(Simulator, KeepsThePromisesThroughTenMillionSteps) {
     // A generator that refused everything would keep the promises too.
     EXPECT_GT(tally.ids, 500'000);
     EXPECT_GT(tally.lock_free_ids, 50'000);
-    for (const int64_t events : {tally.waits, tally.refusals, tally.clock_steps, tally.crashes,
-                                 tally.promotions, tally.restores, tally.resets}) {
+    for (const int64_t events :
+         {tally.waits, tally.refusals, tally.clock_steps, tally.crashes, tally.promotions,
+          tally.restores, tally.resets, tally.bursts, tally.ids_in_gaps}) {
         EXPECT_GT(events, 500);
     }
 }
@@ -60,6 +61,14 @@ TEST(Simulator, CatchesAStaleClockReading) {
 
 TEST(Simulator, CatchesAnEndlessWait) {
     EXPECT_TRUE(breaks(Break::kForgetPatience, Promise::kNeverStuck));
+}
+
+TEST(Simulator, CatchesAReservationThatIsNotFlushed) {
+    EXPECT_TRUE(breaks(Break::kSkipReservationFlush, Promise::kReserved));
+}
+
+TEST(Simulator, CatchesABurstThatOutlastsItsReservation) {
+    EXPECT_TRUE(breaks(Break::kOverstateReservation, Promise::kReserved));
 }
 
 }  // namespace

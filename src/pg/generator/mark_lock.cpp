@@ -26,12 +26,12 @@ bool is_in_the_way(const LockInstanceData& lock, Oid sequence) {
            0;
 }
 
-Problem locked_mark(Oid sequence) {
+const char* blockers_of(Oid relation) {
     StringInfoData blockers;
     initStringInfo(&blockers);
     const LockData* all = GetLockStatusData();
     for (const LockInstanceData* lock = all->locks; lock != all->locks + all->nelements; ++lock) {
-        if (!is_in_the_way(*lock, sequence)) continue;
+        if (!is_in_the_way(*lock, relation)) continue;
         appendStringInfoString(&blockers, blockers.len > 0 ? ", " : "");
         if (lock->pid == 0) {
             appendStringInfoString(&blockers, "a prepared transaction");
@@ -39,9 +39,18 @@ Problem locked_mark(Oid sequence) {
             appendStringInfo(&blockers, "process %d", lock->pid);
         }
     }
+    return blockers.len > 0 ? blockers.data : "a transaction that has just ended";
+}
+
+Problem locked_reservations(Oid table) {
+    return {ERRCODE_LOCK_NOT_AVAILABLE, "snowflake's record of reserved IDs is locked",
+            psprintf("Table _snowflake.reserved_ids is locked by %s.", blockers_of(table)),
+            "Commit or end that transaction, and retry."};
+}
+
+Problem locked_mark(Oid sequence) {
     return {ERRCODE_LOCK_NOT_AVAILABLE, "snowflake's durable mark is locked",
-            psprintf("Its sequence is locked by %s.",
-                     blockers.len > 0 ? blockers.data : "a transaction that has just ended"),
+            psprintf("Its sequence is locked by %s.", blockers_of(sequence)),
             "Commit or end that transaction, and retry. Keep this sequence out of scripts that "
             "alter every sequence."};
 }
@@ -49,7 +58,7 @@ Problem locked_mark(Oid sequence) {
 // Runs `request` under a lock_timeout of our own, unless the user's is shorter. Unlike polling,
 // a real wait shows in pg_locks and takes part in deadlock detection.
 template <typename Request>
-void with_bounded_wait(Oid sequence, Request request) {
+void with_bounded_wait(Oid relation, Request request, Problem (*explain)(Oid) = locked_mark) {
     const int users_ms = LockTimeout;
     const auto ours_ms =
         static_cast<int>(std::min<int64_t>(settings.max_wait_ms + kMarkMarginMs, INT_MAX));
@@ -63,7 +72,7 @@ void with_bounded_wait(Oid sequence, Request request) {
         if (geterrcode() != ERRCODE_LOCK_NOT_AVAILABLE) PG_RE_THROW();
         MemoryContextSwitchTo(caller);
         FlushErrorState();
-        report(locked_mark(sequence));
+        report(explain(relation));
     }
     PG_END_TRY();
     LockTimeout = users_ms;
@@ -117,6 +126,11 @@ void unlock_mark(Relation sequence, LOCKMODE mode) {
 Relation open_mark(Oid sequence) {
     with_bounded_wait(sequence, [&] { LockRelationOid(sequence, AccessShareLock); });
     return open_locked(sequence);
+}
+
+void lock_reservations(Oid table) {
+    with_bounded_wait(
+        table, [&] { LockRelationOid(table, kRelationLock); }, locked_reservations);
 }
 
 Problem mark_problem(Oid sequence) {

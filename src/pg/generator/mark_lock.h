@@ -28,4 +28,7 @@ Problem mark_problem(Oid sequence);
 // The problem of a sequence that is missing, or no longer what the extension made.
 Problem damaged_mark();
 
+// Takes a RowExclusiveLock on _snowflake.reserved_ids, with the same bound on the wait.
+void lock_reservations(Oid table);
+
 }  // namespace snowflake

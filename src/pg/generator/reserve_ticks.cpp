@@ -2,6 +2,7 @@
 
 #include "pg/base/clock.h"
 #include "pg/base/shared_state.h"
+#include "pg/generator/mark_lock.h"
 #include "pg/generator/reservations.h"
 
 namespace snowflake {
@@ -90,10 +91,11 @@ void reserve_whole_ticks(Oid table, const Layout& layout, const Step& step, Burs
 
 void reserve_ticks(const Request& request, const Step& step, Burst& burst) {
     const Oid table = Reservations::find();
-    if (is_locked_by_another(table)) {
-        pg_usleep(1000);
-    } else if (step.outcome == Outcome::kReserveLowerHalves) {
+    if (step.outcome == Outcome::kReserveLowerHalves) {
+        if (table != InvalidOid) lock_reservations(table);
         reserve_lower_halves(table, request, step.tick);
+    } else if (is_locked_by_another(table)) {
+        pg_usleep(1000);
     } else {
         reserve_whole_ticks(table, request.layout, step, burst);
     }

@@ -11,8 +11,8 @@ struct Burst {
     int64_t flush_ticks = 0;  // how long that took
 };
 
-// Makes and flushes the reservation that a step asks for. While the table is locked it only pauses,
-// so that the caller's patience bounds the wait.
+// Makes and flushes the reservation that a step asks for. While the table is locked, a burst only
+// pauses, and goes on with the next tick's lower half. A first ID has to wait for the lock.
 void reserve_ticks(const Request& request, const Step& step, Burst& burst);
 
 }  // namespace snowflake

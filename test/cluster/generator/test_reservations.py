@@ -1,8 +1,10 @@
 """What the generator's bursts leave in the record, and leave to IDs for the past."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
-from harness import one
+from harness import one, refusal, wait_until
 
 ROWS = "SELECT count(*) FROM _snowflake.reserved_ids"
 JS53 = "(SELECT extract(epoch FROM epoch) * 1000 FROM snowflake_layout_info('js53'))::bigint"
@@ -51,3 +53,25 @@ def test_a_connection_reads_a_large_record_once(db):
     assert one(db, at) >> 12 == 2000016
     plan = one(db, f"EXPLAIN (ANALYZE, BUFFERS, FORMAT JSON) {at}")[0]
     assert plan["Plan"]["Shared Hit Blocks"] + plan["Plan"]["Shared Read Blocks"] < 200
+
+
+def test_a_first_id_goes_ahead_of_a_vacuum_that_waits_for_its_transaction(server, db):
+    make(db, "default")
+    db.execute("SET statement_timeout = '30s'")
+    with server.connect(db.info.dbname) as other, ThreadPoolExecutor(1) as pool:
+        with db.transaction():
+            db.execute("SELECT snowflake_nextval_at('2020-01-01', 't')")
+            vacuum = pool.submit(other.execute, "VACUUM FULL _snowflake.reserved_ids")
+            wait_until(lambda: one(db, "SELECT pg_blocking_pids(%s) <> '{}'",
+                                   [other.info.backend_pid]))
+            db.execute("INSERT INTO t DEFAULT VALUES")
+        vacuum.result()
+
+
+def test_a_first_id_names_whoever_has_locked_the_record(server, db):
+    db.execute("SET statement_timeout = '30s'; SET snowflake.max_wait = 0")
+    with server.connect(db.info.dbname) as other, other.transaction():
+        other.execute("LOCK _snowflake.reserved_ids")
+        error = refusal(db, "SELECT snowflake_nextval()")
+        assert error.sqlstate == "55P03"
+        assert f"process {other.info.backend_pid}" in error.message_detail

@@ -10,7 +10,7 @@ Each other shape of filter is timed in the same way against a range of `snowflak
 selects the same rows: 20 windows of a day (of an hour where the shape allows), best of 5 rounds.
 
 A widened key is a third table, with a thousand old keys before the same rows. Its windows are timed
-against the first table's: in both spellings, with times that are constants and that come from now().
+against the first table's, in both spellings, with constant times and with times from now().
 
 The cost to other queries is the time to EXPLAIN a two-table join that has no decoder in it, on
 connections that have loaded the library, over that on connections that have not. Processes differ
@@ -177,7 +177,8 @@ def widened(bench, conn, rows):
     conn.execute(WIDENED)
     conn.execute("VACUUM ANALYZE widened")
     for name, condition in WIDENED_FILTERS.items():
-        queries = [statements(conn, f"{table} WHERE {condition}") for table in ("widened", "events")]
+        queries = [statements(conn, f"{table} WHERE {condition}")
+                   for table in ("widened", "events")]
         assert one(conn, queries[0][0]) == one(conn, queries[1][0]), name
         seconds = bench.best(dict(enumerate(timer(conn, each) for each in queries)), rounds=20)
         bench.target(f"{rows:,} rows, widened key over new table, {name}", seconds[0] / seconds[1],

@@ -165,6 +165,7 @@ extern "C" {
 #include "utils/typcache.h"
 #include "utils/uuid.h"
 #include "utils/varlena.h"
+#include "windowapi.h"
 }
 
 // Starts the definition of a function that SQL calls; its body follows.

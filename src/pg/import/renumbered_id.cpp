@@ -5,10 +5,6 @@
 #include "pg/import/transaction.h"
 #include "pg/types/layout_type.h"
 
-extern "C" {
-#include "windowapi.h"
-}
-
 namespace snowflake {
 namespace {
 

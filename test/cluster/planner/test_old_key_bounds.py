@@ -1,7 +1,7 @@
 """A bound leaves old keys out, wherever it has been. A key, such as a page's cursor, does not."""
 
 import pytest
-from old_key_tables import NEW, OLD, PAST, SCHEMA, SOON
+from old_key_tables import NEW, OLD, PAST, SOON
 from time_plans import Plan
 
 from harness import one
@@ -9,20 +9,6 @@ from harness import one
 EARLY, LATE = "snowflake_min_id('2020-01-01Z')", "snowflake_min_id('2070-01-01Z')"
 ALL = OLD + 1 + NEW
 PLAN_MODES = ["force_custom_plan", "force_generic_plan"]
-
-
-@pytest.fixture(scope="module")
-def dbname(server):
-    name = server.create_database()
-    server.psql(SCHEMA, name)
-    return name
-
-
-@pytest.fixture
-def conn(server, dbname):
-    with server.connect(dbname, prepare_threshold=None) as session:
-        with session.transaction(force_rollback=True):
-            yield session
 
 
 @pytest.mark.parametrize("mode", PLAN_MODES)

@@ -1,7 +1,7 @@
 """An old key has no time, and a condition takes its row only if the activation settles that."""
 
 import pytest
-from old_key_tables import NEW, OLD, PAST, SCHEMA, SOON
+from old_key_tables import NEW, OLD, PAST, SOON
 from time_plans import TIME, Plan
 
 from harness import one, refusal
@@ -99,20 +99,6 @@ def wanted(old, imported, new):
 
 def found(conn, source, condition):
     return dict(conn.execute(f"SELECT kind, count(*) FROM {source} WHERE {condition} GROUP BY 1"))
-
-
-@pytest.fixture(scope="module")
-def dbname(server):
-    name = server.create_database()
-    server.psql(SCHEMA, name)
-    return name
-
-
-@pytest.fixture
-def conn(server, dbname):
-    with server.connect(dbname, prepare_threshold=None) as session:
-        with session.transaction(force_rollback=True):
-            yield session
 
 
 @pytest.mark.parametrize("rewrite", ["on", "off"])

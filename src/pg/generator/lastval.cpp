@@ -16,6 +16,7 @@
 #include "pg/generator/lastval.h"
 
 #include "pg/base/nodes.h"
+#include "pg/base/on_reset.h"
 #include "pg/generator/mark.h"
 
 namespace snowflake {
@@ -99,10 +100,7 @@ void store() {
 
 // Calls `end` when `memory` goes, and with it the expressions that were compiled there.
 void watch(MemoryContext memory, MemoryContextCallbackFunction end) {
-    auto* callback = static_cast<MemoryContextCallback*>(
-        MemoryContextAllocZero(memory, sizeof(MemoryContextCallback)));
-    callback->func = end;
-    MemoryContextRegisterResetCallback(memory, callback);
+    on_reset(memory, end);
     ++last_id.watches;
 }
 

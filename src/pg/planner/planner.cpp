@@ -6,6 +6,7 @@
 #include "pg/planner/planner.h"
 
 #include "pg/base/catalog.h"
+#include "pg/base/on_reset.h"
 #include "pg/base/setting.h"
 #include "pg/planner/conditions.h"
 #include "pg/planner/layout_check/definitions.h"
@@ -107,10 +108,7 @@ void on_setting(bool value, void*) {
 // that does.
 Planning& current_planning(const PlannerInfo* root) {
     if (innermost == &planning_at_load && !innermost->is_watched) {
-        auto* forget = static_cast<MemoryContextCallback*>(
-            MemoryContextAllocZero(root->planner_cxt, sizeof(MemoryContextCallback)));
-        forget->func = [](void*) { planning_at_load = {}; };
-        MemoryContextRegisterResetCallback(root->planner_cxt, forget);
+        on_reset(root->planner_cxt, [](void*) { planning_at_load = {}; });
         innermost->is_watched = true;
     }
     return *innermost;

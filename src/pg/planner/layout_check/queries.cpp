@@ -3,6 +3,7 @@
 #include "pg/planner/layout_check/queries.h"
 
 #include "pg/base/catalog.h"
+#include "pg/base/on_reset.h"
 #include "pg/planner/layout_check/bare_calls.h"
 #include "pg/planner/layout_check/statements.h"
 
@@ -35,13 +36,6 @@ void depend_on_other_tables(PlannerGlobal* plan) {
     item->cacheId = TYPEOID;
     item->hashValue = kOtherTables;
     plan->invalItems = lappend(plan->invalItems, item);
-}
-
-void on_reset(MemoryContext memory, MemoryContextCallbackFunction action, void* argument) {
-    auto* callback = static_cast<MemoryContextCallback*>(
-        MemoryContextAllocZero(memory, sizeof(MemoryContextCallback)));
-    *callback = {action, argument};
-    MemoryContextRegisterResetCallback(memory, callback);
 }
 
 // A stored definition can plan queries: a materialized view its own, and an index or a constraint
@@ -91,8 +85,7 @@ void QueryCheck::report(const Query* query, const Mistake* mistake) {
     excused = is_excused(query);
     report_mistake(excused ? WARNING : ERROR, mistake);
     // The function must not keep this plan for other callers.
-    on_reset(
-        TopTransactionContext, [](void*) { ResetPlanCache(); }, nullptr);
+    on_reset(TopTransactionContext, [](void*) { ResetPlanCache(); });
 }
 
 // The findings live in the planner's memory, and must go when that does.

@@ -23,28 +23,9 @@ BEGIN
         time_shift int, datacenter_shift int, worker_shift int, process_shift int, sequence_shift int);
     CREATE TYPE _snowflake.parts AS (ts timestamptz, datacenter int, worker int, process int, sequence int);
 
-    CREATE SEQUENCE _snowflake.counter MINVALUE 0;
-    COMMENT ON SEQUENCE _snowflake.counter IS 'Keeps snowflake IDs unique; never set it or draw from it';
-    CREATE SEQUENCE _snowflake.commit_flush;
-    COMMENT ON SEQUENCE _snowflake.commit_flush IS 'Set so that a transaction that took IDs flushes the WAL';
-    CREATE SEQUENCE _snowflake.last_id MINVALUE 0;
-    IF current_setting('server_version_num')::int >= 150000 THEN
-        ALTER SEQUENCE _snowflake.last_id SET UNLOGGED;
-    END IF;
-
     -- snowflake_set_worker() changes these two.
     CREATE TYPE _snowflake.witness AS (moved int);
     CREATE FUNCTION _snowflake.worker_number() RETURNS int LANGUAGE sql IMMUTABLE RETURN NULL::int;
-END
-$$;
-
--- Each ID draws from last_id, which must not fail whatever it was set to. Release 0.2.0 made it without CYCLE.
-DO $$
-BEGIN
-    IF NOT (SELECT s.seqcycle FROM pg_sequence s WHERE s.seqrelid = '_snowflake.last_id'::regclass) THEN
-        ALTER SEQUENCE _snowflake.last_id CYCLE;
-        COMMENT ON SEQUENCE _snowflake.last_id IS 'Passes a connection''s last ID to lastval() and snowflake_lastval()';
-    END IF;
 END
 $$;
 

@@ -1,0 +1,1 @@
+-- A partition gives no role more than its parent does.

@@ -58,7 +58,7 @@ END
 $$;
 
 -- The one exception to the rule above, and so the one way to repeat an ID.
-CREATE FUNCTION snowflake_reset_clock() RETURNS tstzrange
+CREATE FUNCTION _snowflake.reset_clock() RETURNS tstzrange
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     now_ms bigint;

@@ -110,23 +110,3 @@ RETURN current_setting('snowflake_portable.wrote_wal', true) IS NOT DISTINCT FRO
 CREATE FUNCTION _snowflake.hand_out(id bigint) RETURNS bigint
 LANGUAGE sql VOLATILE
 RETURN setval('_snowflake.last_id', id, nextval('_snowflake.last_id') IS NOT NULL AND _snowflake.write_wal_once());
-
--- A NULL worker is the database's own.
--- A SET search_path would add much to the cost of an ID. So this body has no operator and no bare name, and
--- leaves the arithmetic to functions whose names were resolved when they were created.
--- The layout is spelt out so that the expanded call reads each field directly, which saves a tenth of the cost.
-CREATE FUNCTION _snowflake.next_id(layout _snowflake.parsed_layout, worker int) RETURNS bigint
-LANGUAGE plpgsql SECURITY DEFINER AS $$
-DECLARE
-    drawn bigint := pg_catalog.nextval('_snowflake.counter');
-BEGIN
-    RETURN _snowflake.hand_out(coalesce(
-        _snowflake.id_of_draw(
-            ROW(layout.epoch_ms, layout.tick_ms, layout.last_tick, layout.last_id,
-                layout.time_bits, layout.datacenter_bits, layout.worker_bits, layout.process_bits,
-                layout.sequence_bits, layout.time_shift, layout.datacenter_shift, layout.worker_shift,
-                layout.process_shift, layout.sequence_shift)::_snowflake.parsed_layout,
-            coalesce(worker, _snowflake.worker_number()), drawn),
-        _snowflake.next_id_under_lock(layout, coalesce(worker, _snowflake.worker_number()))));
-END
-$$;

@@ -4,6 +4,7 @@
 #include "pg/base/watched_setting.h"
 #include "pg/generator/generate.h"
 #include "pg/generator/lastval.h"
+#include "pg/generator/scripts.h"
 #include "pg/generator/settings.h"
 #include "pg/planner/planner.h"
 #include "pg/worker_number/lease.h"
@@ -20,6 +21,7 @@ PGDLLEXPORT void _PG_init() {
     snowflake::lease_init();
     snowflake::generate_init();
     snowflake::lastval_init();
+    snowflake::scripts_init();
     snowflake::planner_init();
     snowflake::reserve_setting_prefix("snowflake");
     snowflake::recover_dropped_settings();

@@ -62,6 +62,7 @@ extern "C" {
 #include "catalog/toasting.h"
 #include "commands/dbcommands.h"
 #include "commands/defrem.h"
+#include "commands/event_trigger.h"
 #include "commands/extension.h"
 #include "commands/matview.h"
 #include "commands/sequence.h"

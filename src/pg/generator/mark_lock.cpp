@@ -42,17 +42,25 @@ const char* blockers_of(Oid relation) {
     return blockers.len > 0 ? blockers.data : "a transaction that has just ended";
 }
 
+Problem locked_table(const char* message, Oid table) {
+    return {
+        ERRCODE_LOCK_NOT_AVAILABLE, message,
+        psprintf("Table _snowflake.%s is locked by %s.", get_rel_name(table), blockers_of(table)),
+        "Commit or end that transaction, and retry."};
+}
+
 Problem locked_reservations(Oid table) {
-    return {ERRCODE_LOCK_NOT_AVAILABLE, "snowflake's record of reserved IDs is locked",
-            psprintf("Table _snowflake.reserved_ids is locked by %s.", blockers_of(table)),
-            "Commit or end that transaction, and retry."};
+    return locked_table("snowflake's record of reserved IDs is locked", table);
+}
+
+Problem locked_spare(Oid table) {
+    return locked_table("snowflake's durable mark is locked", table);
 }
 
 Problem locked_mark(Oid sequence) {
     return {ERRCODE_LOCK_NOT_AVAILABLE, "snowflake's durable mark is locked",
             psprintf("Its sequence is locked by %s.", blockers_of(sequence)),
-            "Commit or end that transaction, and retry. Keep this sequence out of scripts that "
-            "alter every sequence."};
+            "Commit or end that transaction, and retry."};
 }
 
 // Runs `request` under a lock_timeout of our own, unless the user's is shorter. Unlike polling,
@@ -126,6 +134,11 @@ void unlock_mark(Relation sequence, LOCKMODE mode) {
 Relation open_mark(Oid sequence) {
     with_bounded_wait(sequence, [&] { LockRelationOid(sequence, AccessShareLock); });
     return open_locked(sequence);
+}
+
+void lock_spare_mark(Oid table) {
+    with_bounded_wait(
+        table, [&] { LockRelationOid(table, AccessShareLock); }, locked_spare);
 }
 
 void lock_reservations(Oid table) {

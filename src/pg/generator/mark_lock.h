@@ -28,6 +28,9 @@ Problem mark_problem(Oid sequence);
 // The problem of a sequence that is missing, or no longer what the extension made.
 Problem damaged_mark();
 
+// Takes an AccessShareLock on _snowflake.spare_mark, with the same bound on the wait.
+void lock_spare_mark(Oid table);
+
 // Takes a RowExclusiveLock on _snowflake.reserved_ids, with the same bound on the wait.
 void lock_reservations(Oid table);
 

@@ -6,18 +6,17 @@
 #include "pg/generator/mark_page.h"
 
 #include "pg/base/compat.h"
+#include "pg/generator/spare_mark.h"
 
 namespace snowflake {
 namespace {
 
+constexpr int64_t kNoCopy = -1;
+
 struct MarkTuple {
     alignas(MAXIMUM_ALIGNOF) char header[MAXALIGN(SizeofHeapTupleHeader)];
     FormData_pg_sequence_data columns;
-    int64_t copy_ms;  // absent until this library first stores a mark
-
-    int64_t mark_ms() const {
-        return std::clamp<int64_t>(std::max<int64_t>(columns.last_value, copy_ms), 0, kMaxMarkMs);
-    }
+    int64_t copy_ms = kNoCopy;  // absent until this library first stores a mark
 };
 
 MarkTuple read_tuple(Buffer buffer) {
@@ -54,16 +53,19 @@ void write_tuple(Relation sequence, Buffer buffer, MarkTuple& tuple) {
 int64_t stored_mark(Relation sequence) {
     const Buffer buffer = ReadBuffer(sequence, 0);
     LockBuffer(buffer, BUFFER_LOCK_SHARE);
-    const int64_t mark_ms = read_tuple(buffer).mark_ms();
+    const MarkTuple tuple = read_tuple(buffer);
     UnlockReleaseBuffer(buffer);
-    return mark_ms;
+    if (tuple.copy_ms != kNoCopy) return tuple.copy_ms;
+    return std::clamp<int64_t>(read_spare_mark().value_or(tuple.columns.last_value), 0, kMaxMarkMs);
 }
 
 int64_t store_mark(Relation sequence, int64_t mark_ms, MarkDirection direction) {
+    const int64_t earlier_ms =
+        stored_mark(sequence);  // it may wait, so not under the buffer's lock
     const Buffer buffer = ReadBuffer(sequence, 0);
     LockBuffer(buffer, BUFFER_LOCK_EXCLUSIVE);
     MarkTuple tuple = read_tuple(buffer);
-    const int64_t found_ms = tuple.mark_ms();
+    const int64_t found_ms = tuple.copy_ms != kNoCopy ? tuple.copy_ms : earlier_ms;
     if (direction == MarkDirection::kUpOnly) mark_ms = std::max(mark_ms, found_ms);
     if (tuple.copy_ms != mark_ms || tuple.columns.last_value != mark_ms) {
         tuple.columns.last_value = tuple.copy_ms = mark_ms;
@@ -74,7 +76,7 @@ int64_t store_mark(Relation sequence, int64_t mark_ms, MarkDirection direction) 
     // Flush even if we wrote nothing: the backend that did may not have flushed yet.
     const XLogRecPtr written = PageGetLSN(BufferGetPage(buffer));
     UnlockReleaseBuffer(buffer);
-    XLogFlush(written);
+    XLogFlush(std::max(written, store_spare_mark(mark_ms, direction)));
     return found_ms;
 }
 

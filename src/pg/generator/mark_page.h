@@ -1,9 +1,13 @@
-// The mark as it is stored: in the one tuple of a sequence, twice.
+// The mark as it is stored. It is the first of these that exists:
 //
-// One copy is the sequence's last_value, which pg_upgrade carries and 0.1.0 reads. The other
-// follows the tuple's last column. setval, nextval, ALTER SEQUENCE and WAL replay all pass on the
-// whole tuple and change only its columns, so no statement can lower that one, whether or not its
-// connection has loaded this library. The mark is the higher of the two.
+//   the copy    Bytes after the last column of the sequence's tuple. setval, nextval, ALTER
+//   SEQUENCE
+//               and WAL replay all pass on the whole tuple and change only its columns, so no
+//               statement can move the copy, whether or not its connection has loaded this library.
+//   the spare   See spare_mark.h. It serves after pg_upgrade, which makes the sequence anew.
+//   last_value  Any script can move it, but it is all that 0.1.0 wrote.
+//
+// Storing a mark writes all three.
 #pragma once
 
 #include <cstdint>

@@ -1,8 +1,6 @@
 // _snowflake.reserved_ids: a log of IDs that are spoken for. It is written as a sequence is,
 // outside any transaction, so a row counts for everyone at once. Rows are born frozen and only ever
 // appended, so the table dumps, replicates and upgrades like any other.
-//
-// Locking: the relation's extension lock puts the appends in order.
 #pragma once
 
 #include <cstdint>

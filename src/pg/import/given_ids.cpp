@@ -78,6 +78,14 @@ private:
     Relation index_;
 };
 
+// Up to kIdsPerRow.
+ArrayType* array_of(const int64_t* ids, int count) {
+    Datum elements[kIdsPerRow];
+    for (int i = 0; i < count; ++i) elements[i] = Int64GetDatum(ids[i]);
+    return construct_array(elements, count, INT8OID, sizeof(int64), FLOAT8PASSBYVAL,
+                           TYPALIGN_DOUBLE);
+}
+
 // Inserts sorted IDs as rows of even size. `lane` holds the columns before up_to.
 void insert_rows(Record& record, const Datum (&lane)[2], const IdList& ids, int64_t up_to) {
     const size_t rows = (ids.size() + kIdsPerRow - 1) / kIdsPerRow;
@@ -85,10 +93,8 @@ void insert_rows(Record& record, const Datum (&lane)[2], const IdList& ids, int6
     for (size_t left = rows; left > 0; --left) {
         CHECK_FOR_INTERRUPTS();
         const auto count = static_cast<int>((ids.end() - next) / left);
-        Datum elements[kIdsPerRow];
-        for (int i = 0; i < count; ++i) elements[i] = Int64GetDatum(*next++);
-        ArrayType* array = construct_array(elements, count, INT8OID, sizeof(int64), FLOAT8PASSBYVAL,
-                                           TYPALIGN_DOUBLE);
+        ArrayType* array = array_of(next, count);
+        next += count;
         Datum values[kColumnCount] = {lane[0], lane[1], Int64GetDatum(left == 1 ? up_to : next[-1]),
                                       PointerGetDatum(array)};
         bool nulls[kColumnCount] = {};
@@ -152,6 +158,27 @@ void GivenIds::record() {
     }
     record.close();
     CommandCounterIncrement();  // another layout's IDs may go into the same rows
+}
+
+// Each row is gone again at once. A subscriber gets only its insert, and takes that for a dump's.
+void publish_ids(int lane, const IdList& ids) {
+    if (ids.size() == 0) return;
+    Relation table =
+        table_open(get_relname_relid("restored_ids", internal_schema()), RowExclusiveLock);
+    for (size_t first = 0; first < ids.size(); first += kIdsPerRow) {
+        CHECK_FOR_INTERRUPTS();
+        const auto count = static_cast<int>(std::min(kIdsPerRow, ids.size() - first));
+        ArrayType* array = array_of(ids.begin() + first, count);
+        Datum values[] = {0, 0, Int32GetDatum(lane), PointerGetDatum(array)};
+        bool nulls[] = {true, true, false, false};
+        HeapTuple row = heap_form_tuple(RelationGetDescr(table), values, nulls);
+        CatalogTupleInsert(table, row);
+        CommandCounterIncrement();
+        CatalogTupleDelete(table, &row->t_self);
+        heap_freetuple(row);
+        pfree(array);
+    }
+    table_close(table, NoLock);
 }
 
 }  // namespace snowflake

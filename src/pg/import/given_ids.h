@@ -37,4 +37,8 @@ private:
     IdList own_;
 };
 
+// Tells logical subscribers of IDs that only a reservation records, since they are sent none after
+// their first copy. Call it as the transaction commits.
+void publish_ids(int lane, const IdList& ids);
+
 }  // namespace snowflake

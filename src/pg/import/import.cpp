@@ -83,7 +83,11 @@ int64_t Import::take_in_tick(int64_t least_slot, TableIds& rows) {
             const int64_t id = slots_.id_of(slot);
             if (lanes_[lane]->given_earlier(id) || rows.contains(id)) continue;
             set_progress(progress_, tick, slot + 1);
-            if (lane != slots_.common_lane()) lanes_[lane]->of_node.add(id);
+            if (lane != slots_.common_lane()) {
+                lanes_[lane]->of_node.add(id);
+            } else if (XLogLogicalInfoActive()) {
+                common_ids_.add(memory_, id);
+            }
             return id;
         }
     }
@@ -147,6 +151,7 @@ void Import::record() {
     for (Lane* lane : lanes_) {
         if (lane != nullptr) lane->of_node.record();
     }
+    publish_ids(slots_.common_lane(), common_ids_);
 }
 
 }  // namespace snowflake

@@ -40,6 +40,7 @@ private:
     bool busy_[kMostLanes] = {};    // another transaction had it when we asked
     progress_hash* progress_;
     progress_hash* common_ends_;  // where our reservation in each tick's common lane ends
+    IdList common_ids_;           // those given from that lane, if there may be subscribers
 };
 
 }  // namespace snowflake

@@ -201,8 +201,8 @@ def test_the_sequence_keeps_no_id_and_plain_inserts_do_not_need_it(connect_to_ex
         assert one(conn, INSERT) == one(conn, LAST)
         assert one(other, "SELECT last_value FROM _snowflake.last_id") == 0
         conn.execute("SET lock_timeout = 1")
-        with other.transaction():
-            other.execute("ALTER SEQUENCE _snowflake.last_id RESTART")
+        with other.transaction(force_rollback=True):
+            other.execute("ALTER SEQUENCE _snowflake.last_id RENAME TO locked")
             id = one(conn, INSERT)
         assert one(conn, LAST) == id
 

@@ -1,4 +1,7 @@
-"""No statement that a script over all sequences might run lowers the mark, or stalls a call."""
+"""No statement that reaches the mark's sequence lowers the mark, or stalls a call for long.
+
+ALTER SEQUENCE reaches it in an earlier release's catalog, or with the event trigger disabled.
+"""
 
 from concurrent.futures import ThreadPoolExecutor
 
@@ -11,6 +14,7 @@ MARK = "SELECT mark FROM snowflake_status"
 # One ID a second, so each call takes a second of lead and has to raise the mark.
 RAISE = "SELECT snowflake_nextval('tick=1s time=41 worker=10') FROM generate_series(1, 40)"
 ALTER = "ALTER SEQUENCE _snowflake.mark"
+UNHIDE = "ALTER EVENT TRIGGER snowflake_hide_sequences DISABLE"
 STATEMENTS = [
     "SELECT setval('_snowflake.mark', 0)",
     "SELECT setval('_snowflake.mark', 1, false)",
@@ -32,6 +36,12 @@ def server():
 
 
 @pytest.fixture
+def db(db):
+    db.execute(UNHIDE)
+    return db
+
+
+@pytest.fixture
 def other(server, db):
     """A second connection, which has not loaded the library."""
     with server.connect(db.info.dbname) as conn:
@@ -40,7 +50,7 @@ def other(server, db):
 
 def test_no_statement_lowers_the_mark_here_or_on_a_standby(make_server):
     server = make_server({"snowflake.max_lead": "1h"})
-    server.psql("CREATE EXTENSION snowflake")
+    server.psql(f"CREATE EXTENSION snowflake; {UNHIDE}")
     standby = make_server(copy_of=server, standby=True)
     highest = max(map(int, server.psql(RAISE).split()))
     mark = server.value(MARK)

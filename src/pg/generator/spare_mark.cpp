@@ -8,8 +8,8 @@ namespace {
 
 // Null if the page has no row.
 int64_t* first_value(Page page) {
-    for (OffsetNumber offset = FirstOffsetNumber; offset <= PageGetMaxOffsetNumber(page);
-         ++offset) {
+    const OffsetNumber last = PageGetMaxOffsetNumber(page);
+    for (OffsetNumber offset = FirstOffsetNumber; offset <= last; ++offset) {
         ItemId item = PageGetItemId(page, offset);
         if (!ItemIdIsNormal(item)) continue;
         auto* header = reinterpret_cast<HeapTupleHeader>(PageGetItem(page, item));

@@ -51,7 +51,6 @@ def cut_over(subscriber, publisher):
 
 def test_ids_are_timely_and_past_ids_are_not_given_again(publisher, subscriber):
     publisher.psql(INSERT)
-    own = past_ids(subscriber, 300, "'2019-01-01'")
     given = past_ids(publisher, 5000)  # more than a tick, and so of every lane
     subscribe(subscriber, publisher)
     given |= past_ids(publisher, 5000)
@@ -60,8 +59,16 @@ def test_ids_are_timely_and_past_ids_are_not_given_again(publisher, subscriber):
         conn.execute("SET snowflake.max_wait = 0")
         assert one(conn, "SELECT snowflake_timestamp(%s) <= now()", [one(conn, INSERT)])
     assert not past_ids(subscriber, 12000) & given
-    assert not past_ids(subscriber, 300, "'2019-01-01'") & own
     assert publisher.value("SELECT count(*) FROM _snowflake.restored_ids") == 0
+
+
+def test_records_with_the_same_keys_do_not_stop_the_subscription(publisher, subscriber):
+    own = past_ids(subscriber, 10, "'2019-01-01'")
+    given = past_ids(publisher, 10)
+    subscribe(subscriber, publisher)
+    given |= past_ids(publisher, 10)
+    cut_over(subscriber, publisher)
+    assert not (past_ids(subscriber, 10) | past_ids(subscriber, 10, "'2019-01-01'")) & (given | own)
 
 
 def test_a_reservation_does_not_lapse_with_a_transaction_of_the_subscriber(publisher, subscriber):
@@ -80,5 +87,5 @@ def test_a_publisher_whose_first_id_follows_the_first_copy(publisher, subscriber
     subscribe(subscriber, publisher)
     publisher.set_clock(0)
     cut_over(subscriber, publisher)
-    assert subscriber.value("""
-        SELECT snowflake_nextval_at(snowflake_timestamp(id), 'other', worker => 1) <> id FROM item""")
+    same_time = "snowflake_nextval_at(snowflake_timestamp(id), 'other', worker => 1)"
+    assert subscriber.value(f"SELECT {same_time} <> id FROM item")

@@ -1,38 +1,104 @@
--- The counter is millisecond * 2^20 + draws. README.md has the invariant.
+-- Hands out instants, which are Unix microseconds. README.md has the invariant.
 --
--- Locking: anyone may draw with nextval(). Only the holder of the counter's lock may call setval(), and only with
--- a millisecond above the counter_ms() that it read under that lock.
+-- The counter is instant * 1024. Anyone may draw from it, which adds one and so can only make it later.
+-- Locking: only the holder of the counter's lock sets the counter or the mark.
 
-CREATE FUNCTION _snowflake.counter_at(ms bigint) RETURNS bigint
-LANGUAGE sql IMMUTABLE RETURN ms << 20;
+CREATE FUNCTION _snowflake.clock_us() RETURNS bigint
+LANGUAGE sql VOLATILE RETURN (date_part('epoch', clock_timestamp()) * 1e6::float8)::bigint;
 
--- The millisecond that the counter has reached. It rounds up from halfway, so that draws which go on meanwhile
--- cannot carry the counter into a millisecond that the lock's holder takes for unused.
-CREATE FUNCTION _snowflake.counter_ms() RETURNS bigint
-LANGUAGE sql VOLATILE RETURN (coalesce(pg_sequence_last_value('_snowflake.counter'), 0) + (1 << 19)) >> 20;
+CREATE FUNCTION _snowflake.counter_lock() RETURNS int
+LANGUAGE sql IMMUTABLE RETURN hashtext('snowflake portable edition');
 
-CREATE FUNCTION _snowflake.lock_counter() RETURNS void
-LANGUAGE sql VOLATILE RETURN pg_advisory_xact_lock(hashtext('snowflake portable edition'), 1);
+CREATE FUNCTION _snowflake.max_wait_us() RETURNS bigint
+LANGUAGE sql IMMUTABLE RETURN 5000000::bigint;
 
--- How many of a millisecond's draws become IDs, at most.
-CREATE FUNCTION _snowflake.usable_draws(sequence_numbers bigint) RETURNS bigint
-LANGUAGE sql IMMUTABLE RETURN least(sequence_numbers, 65536);
+-- How far ahead the mark is set.
+CREATE FUNCTION _snowflake.reserve_us() RETURNS bigint
+LANGUAGE sql IMMUTABLE RETURN 100000::bigint;
 
--- Moves the counter to a millisecond with nothing left to use.
-CREATE FUNCTION _snowflake.close_millisecond(ms bigint) RETURNS bigint
-LANGUAGE sql VOLATILE RETURN setval('_snowflake.counter', _snowflake.counter_at(ms) + 65536);
+-- Undoes stored_mark(), or gives 0. The left shift makes a negative number of what a reset leaves, below 2^61.
+CREATE FUNCTION _snowflake.mark_us() RETURNS bigint
+LANGUAGE sql VOLATILE
+RETURN greatest((((1::bigint << 62) - least(pg_sequence_last_value('_snowflake.mark'), 1::bigint << 62)) << 2) >> 10,
+                0);
 
-CREATE FUNCTION _snowflake.max_wait_ms() RETURNS int
-LANGUAGE sql IMMUTABLE RETURN 5000;
+-- Half of the reserve is kept, so that the mark stays past the last ID after a script has added to it.
+CREATE FUNCTION _snowflake.mark_covers(mark_us bigint, instant bigint) RETURNS boolean
+LANGUAGE sql IMMUTABLE
+RETURN instant BETWEEN mark_us - _snowflake.reserve_us() AND mark_us - _snowflake.reserve_us() / 2;
 
-CREATE FUNCTION _snowflake.check_clock(counter_ms bigint, now_ms bigint) RETURNS void
+-- No later instant has been handed out. A counter outside the mark's reserve was left by a crash or a script.
+CREATE FUNCTION _snowflake.last_instant(mark_us bigint, counter bigint) RETURNS bigint
+LANGUAGE sql IMMUTABLE
+RETURN CASE WHEN mark_us - (counter >> 10) BETWEEN 0 AND _snowflake.reserve_us() THEN counter >> 10 ELSE mark_us END;
+
+CREATE FUNCTION _snowflake.last_instant() RETURNS bigint
+LANGUAGE sql VOLATILE
+RETURN _snowflake.last_instant(_snowflake.mark_us(), pg_sequence_last_value('_snowflake.counter'));
+
+-- For the holder of the lock.
+CREATE FUNCTION _snowflake.set_last_instant(mark_us bigint, instant bigint) RETURNS bigint
+LANGUAGE sql VOLATILE
+RETURN CASE WHEN _snowflake.mark_covers(mark_us, instant)
+                 OR setval('_snowflake.mark', _snowflake.stored_mark(instant + _snowflake.reserve_us())) IS NOT NULL
+            THEN setval('_snowflake.counter', instant << 10) >> 10 END;
+
+-- Only a transaction that wrote WAL waits for a flush when it commits, and most IDs write none. So each transaction
+-- writes some with its first ID, and notes that in a setting that ends with it.
+CREATE FUNCTION _snowflake.write_wal_once() RETURNS boolean
+LANGUAGE sql VOLATILE
+RETURN current_setting('snowflake_portable.wrote_wal', true) IS NOT DISTINCT FROM '1'
+    OR set_config('snowflake_portable.wrote_wal', setval('_snowflake.commit_flush', 1)::text, true) IS NOT NULL;
+
+-- Takes the clock's instant, or the one after the last if that is later. The caller must check that the mark covers
+-- it. NULL if it is not `wanted`, the counter was lost, the lock is busy, or the clock does not pass it at once.
+--
+-- This lock is the session's, so nothing may fail while it is held. The draw just before it meets every error
+-- and wait that the counter can cause. A cancel is noticed between statements and in a function that is not expanded,
+-- so the rest is one expression of built-in functions, and watches the clock without a loop.
+CREATE FUNCTION _snowflake.take_instant(mark_us bigint, wanted boolean) RETURNS bigint
+LANGUAGE sql VOLATILE
+RETURN CASE
+    WHEN NOT _snowflake.write_wal_once() THEN NULL
+    WHEN NOT wanted THEN NULL
+    WHEN nextval('_snowflake.counter') >> 10 < mark_us - _snowflake.reserve_us() THEN NULL
+    WHEN NOT pg_try_advisory_lock(_snowflake.counter_lock(), 1) THEN NULL
+    WHEN setval('_snowflake.counter', greatest(
+             (pg_sequence_last_value('_snowflake.counter') >> 10) + 1,
+             (date_part('epoch', clock_timestamp()) * 1e6::float8)::bigint) << 10) >> 10
+                                         < (date_part('epoch', clock_timestamp()) * 1e6::float8)::bigint
+         OR currval('_snowflake.counter') >> 10 < (date_part('epoch', clock_timestamp()) * 1e6::float8)::bigint
+         OR currval('_snowflake.counter') >> 10 < (date_part('epoch', clock_timestamp()) * 1e6::float8)::bigint
+         OR currval('_snowflake.counter') >> 10 < (date_part('epoch', clock_timestamp()) * 1e6::float8)::bigint
+        THEN CASE WHEN pg_advisory_unlock(_snowflake.counter_lock(), 1) THEN currval('_snowflake.counter') >> 10 END
+    WHEN pg_advisory_unlock(_snowflake.counter_lock(), 1) THEN NULL
+END;
+
+CREATE FUNCTION _snowflake.clock_is_past(instant bigint) RETURNS boolean
+LANGUAGE sql VOLATILE RETURN _snowflake.clock_us() > instant;
+
+-- Whether the clock passed an instant that is near. pg_sleep() is too coarse, and would go on for as long as the clock
+-- stepped back meanwhile. This body needs no search_path.
+CREATE FUNCTION _snowflake.spin_past(instant bigint) RETURNS boolean
+LANGUAGE plpgsql AS $$
+BEGIN
+    FOR spin IN 1..100000 LOOP
+        IF _snowflake.clock_is_past(instant) THEN
+            RETURN true;
+        END IF;
+    END LOOP;
+    RETURN false;
+END
+$$;
+
+CREATE FUNCTION _snowflake.check_clock(last_us bigint, now_us bigint) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    IF counter_ms - now_ms > _snowflake.max_wait_ms() THEN
+    IF last_us - now_us > _snowflake.max_wait_us() THEN
         RAISE SQLSTATE '55S01' USING MESSAGE = 'the clock is behind IDs already issued',
             DETAIL = format('It reads %s, and the next ID must wait until %s.',
-                            _snowflake.iso_time(_snowflake.time_at(now_ms)),
-                            _snowflake.iso_time(_snowflake.time_at(counter_ms))),
+                            _snowflake.iso_time(_snowflake.time_at(now_us / 1000)),
+                            _snowflake.iso_time(_snowflake.time_at(last_us / 1000))),
             HINT = 'Correct the clock, or retry later. If the clock is right now and was wrongly ahead before, the '
                    'database''s owner can run snowflake_reset_clock().';
     END IF;
@@ -47,9 +113,9 @@ BEGIN
         RAISE invalid_parameter_value USING
             MESSAGE = format('mark %s is out of range', mark_ms), HINT = 'Pass a time in Unix milliseconds.';
     END IF;
-    PERFORM _snowflake.lock_counter();
-    IF mark_ms > _snowflake.counter_ms() THEN
-        PERFORM _snowflake.close_millisecond(mark_ms);
+    PERFORM pg_advisory_xact_lock(_snowflake.counter_lock(), 1);
+    IF mark_ms * 1000 > _snowflake.last_instant() THEN
+        PERFORM _snowflake.set_last_instant(_snowflake.mark_us(), mark_ms * 1000);
     END IF;
     RAISE SQLSTATE 'SF001';
 EXCEPTION WHEN SQLSTATE 'SF001' THEN  -- the rollback releases the lock, and does not undo setval()
@@ -57,18 +123,19 @@ EXCEPTION WHEN SQLSTATE 'SF001' THEN  -- the rollback releases the lock, and doe
 END
 $$;
 
--- The one exception to the rule above, and so the one way to repeat an ID.
+-- The only step that takes the last instant back, and so the one way to repeat an ID.
 CREATE FUNCTION _snowflake.reset_clock() RETURNS tstzrange
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    now_ms bigint;
+    now_us bigint;
     given_up tstzrange := 'empty'::tstzrange;
 BEGIN
-    PERFORM _snowflake.lock_counter();
-    now_ms := _snowflake.clock_ms();
-    IF _snowflake.counter_ms() - now_ms > _snowflake.max_wait_ms() THEN
-        given_up := tstzrange(_snowflake.time_at(now_ms), _snowflake.time_at(_snowflake.counter_ms() + 1));
-        PERFORM _snowflake.close_millisecond(now_ms);
+    PERFORM pg_advisory_xact_lock(_snowflake.counter_lock(), 1);
+    now_us := _snowflake.clock_us();
+    IF _snowflake.last_instant() - now_us > _snowflake.max_wait_us() THEN
+        given_up := tstzrange(_snowflake.time_at(now_us / 1000),
+                              _snowflake.time_at(_snowflake.last_instant() / 1000 + 1));
+        PERFORM _snowflake.set_last_instant(_snowflake.mark_us(), now_us);
     END IF;
     RAISE SQLSTATE 'SF001';
 EXCEPTION WHEN SQLSTATE 'SF001' THEN

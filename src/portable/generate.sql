@@ -1,112 +1,123 @@
--- The worker number fills the worker field, and what is left of it the datacenter field.
-CREATE FUNCTION _snowflake.pack(layout _snowflake.parsed_layout, tick bigint, worker int, sequence bigint)
+-- Makes IDs of instants. A tick is cut into slots, one for each sequence number, and no shorter than a microsecond.
+-- An ID belongs to whoever takes the last instant of its slot.
+
+CREATE FUNCTION _snowflake.slot_us(tick_ms int, sequence_bits int) RETURNS int
+LANGUAGE sql IMMUTABLE RETURN ((tick_ms * 1000 - 1) >> sequence_bits) + 1;
+
+CREATE FUNCTION _snowflake.us_into_tick(layout _snowflake.parsed_layout, instant bigint) RETURNS bigint
+LANGUAGE sql IMMUTABLE RETURN (instant - (layout).epoch_ms * 1000) % ((layout).tick_ms * 1000);
+
+CREATE FUNCTION _snowflake.slot_end(layout _snowflake.parsed_layout, instant bigint, slot_us int) RETURNS bigint
+LANGUAGE sql IMMUTABLE
+RETURN instant - 1 + least(slot_us - _snowflake.us_into_tick(layout, instant) % slot_us,
+                           (layout).tick_ms * 1000 - _snowflake.us_into_tick(layout, instant));
+
+-- NULL outside the layout's span. The worker number fills the worker field, and what is left the datacenter field.
+CREATE FUNCTION _snowflake.id_at(layout _snowflake.parsed_layout, worker int, instant bigint, slot_us int)
 RETURNS bigint
 LANGUAGE sql IMMUTABLE
-RETURN (tick << (layout).time_shift) | (sequence << (layout).sequence_shift)
-    | ((worker & ((1::bigint << (layout).worker_bits) - 1)) << (layout).worker_shift)
-    | ((worker >> (layout).worker_bits)::bigint << (layout).datacenter_shift);
+RETURN CASE WHEN instant / 1000 >= (layout).epoch_ms
+                AND (instant / 1000 - (layout).epoch_ms) / (layout).tick_ms <= (layout).last_tick
+    THEN (((instant / 1000 - (layout).epoch_ms) / (layout).tick_ms) << (layout).time_shift)
+        | ((_snowflake.us_into_tick(layout, instant) / slot_us) << (layout).sequence_shift)
+        | ((worker & ((1::bigint << (layout).worker_bits) - 1)) << (layout).worker_shift)
+        | ((worker >> (layout).worker_bits)::bigint << (layout).datacenter_shift) END;
 
--- The ID for a draw in a layout with a tick of 1 ms. NULL unless the draw is of the clock's millisecond and within
--- the layout's sequence numbers.
-CREATE FUNCTION _snowflake.id_of_draw(layout _snowflake.parsed_layout, worker int, drawn bigint) RETURNS bigint
-LANGUAGE sql VOLATILE
-RETURN CASE WHEN (layout).tick_ms = 1 AND _snowflake.worker_fits(layout, worker)
-                AND _snowflake.clock_is_at(drawn >> 20)
-                AND drawn & ((1 << 20) - 1) < _snowflake.usable_draws(1::bigint << (layout).sequence_bits)
-                AND (drawn >> 20) - (layout).epoch_ms BETWEEN 0 AND (layout).last_tick
-            THEN _snowflake.pack(layout, (drawn >> 20) - (layout).epoch_ms, worker, drawn & 65535) END;
+-- The quick way serves a layout whose slots are one microsecond.
+CREATE FUNCTION _snowflake.is_quick(tick_ms int, sequence_bits int) RETURNS boolean
+LANGUAGE sql IMMUTABLE RETURN _snowflake.slot_us(tick_ms, sequence_bits) = 1;
 
--- One try, by the holder of the counter's lock: an ID, or else the time at which to try again.
--- A longer tick is cut into slots, each with a share of its sequence numbers. A slot is one millisecond, unless
--- there are fewer sequence numbers than that, and it uses the draws of its first millisecond.
-CREATE FUNCTION _snowflake.step(
-    layout _snowflake.parsed_layout, worker int, now_ms bigint, OUT id bigint, OUT ready_at_ms bigint)
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+CREATE FUNCTION _snowflake.quick_id(layout _snowflake.parsed_layout, worker int, mark_us bigint, instant bigint)
+RETURNS bigint
+LANGUAGE sql IMMUTABLE
+RETURN CASE WHEN _snowflake.mark_covers(mark_us, instant) AND _snowflake.worker_fits(layout, worker)
+            THEN _snowflake.id_at(layout, worker, instant, 1) END;
+
+-- The quick way, tried again while the lock is busy. This body needs no search_path.
+-- A call of release 0.2.0 that waited for the update comes here with a draw for `mark_us`, which covers nothing.
+CREATE FUNCTION _snowflake.id_of_draw(layout _snowflake.parsed_layout, worker int, mark_us bigint) RETURNS bigint
+LANGUAGE plpgsql AS $$
 DECLARE
-    sequence_numbers bigint := 1::bigint << layout.sequence_bits;
-    slot_length_ms bigint := (layout.tick_ms + sequence_numbers - 1) / sequence_numbers;
-    slots bigint := (layout.tick_ms + slot_length_ms - 1) / slot_length_ms;
-    per_slot bigint := _snowflake.usable_draws(sequence_numbers / slots);
-    tick bigint := (now_ms - layout.epoch_ms) / layout.tick_ms;
-    slot bigint := (now_ms - layout.epoch_ms) % layout.tick_ms / slot_length_ms;
-    slot_ms bigint := layout.epoch_ms + tick * layout.tick_ms + slot * slot_length_ms;
-    counter_ms bigint := _snowflake.counter_ms();
-    draw bigint;
+    instant bigint;
 BEGIN
-    IF now_ms < layout.epoch_ms OR tick > layout.last_tick OR slot_ms > now_ms THEN
-        RAISE datetime_field_overflow USING
-            MESSAGE = CASE WHEN now_ms < layout.epoch_ms THEN 'the layout''s epoch is in the future'
-                           ELSE 'the layout''s time bits are spent' END,
-            DETAIL = _snowflake.describe_span(layout), HINT = 'Check the clock, and the layout''s epoch.';
-    ELSIF counter_ms < slot_ms - 1000 THEN  -- idle, or just set back by a restore: this slot may have been used
-        PERFORM _snowflake.close_millisecond(now_ms);
-    ELSIF counter_ms < slot_ms THEN
-        draw := setval('_snowflake.counter', _snowflake.counter_at(slot_ms)) - _snowflake.counter_at(slot_ms);
-    ELSIF counter_ms = slot_ms THEN
-        draw := nextval('_snowflake.counter') - _snowflake.counter_at(slot_ms);
-    ELSE
-        PERFORM _snowflake.check_clock(counter_ms, now_ms);
-    END IF;
-    IF draw BETWEEN 0 AND per_slot - 1 THEN
-        id := _snowflake.pack(layout, tick, worker, slot * per_slot + draw);
-    ELSE
-        ready_at_ms := greatest(counter_ms,
-                                least(slot_ms + slot_length_ms, layout.epoch_ms + (tick + 1) * layout.tick_ms));
-    END IF;
+    FOR attempt IN 1..40 LOOP
+        instant := _snowflake.take_instant(mark_us, _snowflake.is_quick(layout.tick_ms, layout.sequence_bits));
+        EXIT WHEN instant IS NOT NULL;
+    END LOOP;
+    RETURN _snowflake.quick_id(layout, worker, mark_us, instant);
 END
 $$;
 
+-- Holds the lock over the end of the present slot, and moves the mark on when that is due. Returns the slot's last
+-- instant, or NULL if the lock stays busy, the slot is taken, or its end is further off than `hold_us`.
+CREATE FUNCTION _snowflake.take_slot(layout _snowflake.parsed_layout, slot_us int, hold_us int) RETURNS bigint
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    mark_us bigint;
+    counter bigint;
+    now_us bigint;
+    instant bigint;
+    taken bigint;
+BEGIN
+    -- Queueing for the lock would keep it busy, and so shut the quick way for everyone.
+    FOR attempt IN 1..100 LOOP
+        CONTINUE WHEN NOT pg_try_advisory_xact_lock(_snowflake.counter_lock(), 1);
+        mark_us := _snowflake.mark_us();
+        counter := pg_sequence_last_value('_snowflake.counter');
+        now_us := _snowflake.clock_us();
+        instant := _snowflake.slot_end(layout, now_us, slot_us);
+        IF instant <= _snowflake.last_instant(mark_us, counter) THEN
+            PERFORM _snowflake.check_clock(_snowflake.last_instant(mark_us, counter), now_us);
+        ELSIF instant - now_us <= hold_us AND _snowflake.spin_past(_snowflake.set_last_instant(mark_us, instant)) THEN
+            taken := instant;
+        END IF;
+        EXIT;
+    END LOOP;
+    RAISE SQLSTATE 'SF001';
+EXCEPTION WHEN SQLSTATE 'SF001' THEN  -- the rollback releases the lock, and does not undo setval()
+    RETURN taken;
+END
+$$;
+
+-- The way for any layout.
 CREATE FUNCTION _snowflake.next_id_under_lock(layout _snowflake.parsed_layout, worker int) RETURNS bigint
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    spin_ms CONSTANT int := 2;
-    now_ms bigint;
-    outcome record;
-    sleep_ms bigint;
-    slept_ms bigint := 0;
+    slot_us CONSTANT int := _snowflake.slot_us(layout.tick_ms, layout.sequence_bits);
+    -- The lock is taken only this long before a slot's end, which leaves it free for other layouts.
+    hold_us CONSTANT int := least(greatest(slot_us / 2, 100), 2000);
+    sleeps CONSTANT int := 2 * _snowflake.max_wait_us() / 1000;
+    now_us bigint;
+    instant bigint;
+    id bigint;
 BEGIN
     IF _snowflake.worker_fits(layout, worker) IS NOT TRUE THEN
         PERFORM _snowflake.check_worker(layout, worker);
     END IF;
-    WHILE slept_ms < 2 * _snowflake.max_wait_ms() LOOP
-        BEGIN
-            PERFORM _snowflake.lock_counter();
-            now_ms := _snowflake.clock_ms();
-            outcome := _snowflake.step(layout, worker, now_ms);
-            -- Keep the lock for a short wait, or callers with roomier layouts could take every millisecond first.
-            -- pg_sleep() would keep it for as long as the clock stepped back meanwhile.
-            IF outcome.ready_at_ms - now_ms <= spin_ms THEN
-                FOR spin IN 1..100000 LOOP
-                    EXIT WHEN _snowflake.clock_ms() NOT BETWEEN now_ms AND outcome.ready_at_ms - 1;
-                END LOOP;
-                now_ms := _snowflake.clock_ms();
-                outcome := _snowflake.step(layout, worker, now_ms);
-            END IF;
-            RAISE SQLSTATE 'SF001';
-        EXCEPTION WHEN SQLSTATE 'SF001' THEN  -- the rollback releases the lock, and does not undo setval()
-            IF outcome.id IS NOT NULL THEN
-                RETURN outcome.id;
-            END IF;
-        END;
-        sleep_ms := least(greatest(outcome.ready_at_ms - now_ms - spin_ms, 1), 100);
-        PERFORM pg_sleep(sleep_ms / 1000.0);
-        slept_ms := slept_ms + sleep_ms;
+    FOR sleep IN 1..sleeps LOOP
+        now_us := _snowflake.clock_us();
+        IF _snowflake.id_at(layout, worker, now_us, slot_us) IS NULL THEN
+            RAISE datetime_field_overflow USING
+                MESSAGE = CASE WHEN now_us / 1000 < layout.epoch_ms THEN 'the layout''s epoch is in the future'
+                               ELSE 'the layout''s time bits are spent' END,
+                DETAIL = _snowflake.describe_span(layout), HINT = 'Check the clock, and the layout''s epoch.';
+        ELSIF slot_us <= hold_us OR _snowflake.slot_end(layout, now_us, slot_us) - now_us <= 2 * hold_us
+                AND _snowflake.spin_past(_snowflake.slot_end(layout, now_us, slot_us) - hold_us) THEN
+            instant := _snowflake.take_slot(layout, slot_us, hold_us);
+            id := _snowflake.id_at(layout, worker, instant, slot_us);
+        END IF;
+        IF id IS NOT NULL THEN
+            RETURN id;
+        END IF;
+        PERFORM pg_sleep(0.001);
     END LOOP;
-    RAISE SQLSTATE '55S01' USING MESSAGE = format('no ID could be issued within %s s', slept_ms / 1000),
+    RAISE SQLSTATE '55S01' USING MESSAGE = format('no ID could be issued within %s s', sleeps / 1000),
         DETAIL = 'The clock keeps going back, or other connections took each new tick first.',
         HINT = 'Retry. If it recurs, check the clock.';
 END
 $$;
 
--- Only a transaction that wrote WAL waits for a flush when it commits, and nextval() seldom writes any. So each
--- transaction writes some with its first ID, and notes that in a setting that ends with it.
-CREATE FUNCTION _snowflake.write_wal_once() RETURNS boolean
-LANGUAGE sql VOLATILE
-RETURN current_setting('snowflake_portable.wrote_wal', true) IS NOT DISTINCT FROM '1'
-    OR set_config('snowflake_portable.wrote_wal', setval('_snowflake.commit_flush', 1)::text, true) IS NOT NULL;
-
 -- lastval() gives this connection's value of the sequence that nextval() touched last, and setval() sets that value.
 -- The arguments run in order, so the draw for `id` comes before this nextval().
 CREATE FUNCTION _snowflake.hand_out(id bigint) RETURNS bigint
-LANGUAGE sql VOLATILE
-RETURN setval('_snowflake.last_id', id, nextval('_snowflake.last_id') IS NOT NULL AND _snowflake.write_wal_once());
+LANGUAGE sql VOLATILE RETURN setval('_snowflake.last_id', id, nextval('_snowflake.last_id') IS NOT NULL);

@@ -5,15 +5,18 @@
 CREATE FUNCTION _snowflake.next_id(layout _snowflake.parsed_layout, worker int) RETURNS bigint
 LANGUAGE plpgsql SECURITY DEFINER AS $$
 DECLARE
-    drawn bigint := pg_catalog.nextval('_snowflake.counter');
+    mark_us bigint := _snowflake.mark_us();
+    instant bigint := _snowflake.take_instant(mark_us, _snowflake.is_quick(layout.tick_ms, layout.sequence_bits));
 BEGIN
     RETURN _snowflake.hand_out(coalesce(
-        _snowflake.id_of_draw(
+        _snowflake.quick_id(
             ROW(layout.epoch_ms, layout.tick_ms, layout.last_tick, layout.last_id,
                 layout.time_bits, layout.datacenter_bits, layout.worker_bits, layout.process_bits,
                 layout.sequence_bits, layout.time_shift, layout.datacenter_shift, layout.worker_shift,
                 layout.process_shift, layout.sequence_shift)::_snowflake.parsed_layout,
-            coalesce(worker, _snowflake.worker_number()), drawn),
+            coalesce(worker, _snowflake.worker_number()), mark_us, instant),
+        CASE WHEN instant IS NULL AND _snowflake.is_quick(layout.tick_ms, layout.sequence_bits)
+             THEN _snowflake.id_of_draw(layout, coalesce(worker, _snowflake.worker_number()), mark_us) END,
         _snowflake.next_id_under_lock(layout, coalesce(worker, _snowflake.worker_number()))));
 END
 $$;

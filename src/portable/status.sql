@@ -7,18 +7,19 @@ CREATE FUNCTION _snowflake.status(
     OUT lead interval, OUT mark timestamptz)
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    counter_ms bigint := _snowflake.counter_ms();
-    now_ms bigint := _snowflake.clock_ms();
+    mark_us bigint := _snowflake.mark_us();
+    reached_us bigint := mark_us - _snowflake.reserve_us();  -- a standby cannot read the counter
+    now_us bigint := _snowflake.clock_us();
     detail text;
     hint text;
 BEGIN
     worker_id := _snowflake.worker_number();
     worker_source := 'snowflake_set_worker';
-    lead := greatest(counter_ms - now_ms, 0) * interval '1 ms';
-    mark := _snowflake.time_at(nullif(counter_ms, 0) + 1);
+    lead := greatest(reached_us - now_us, 0) / 1000 * interval '1 ms';
+    mark := _snowflake.time_at(nullif(mark_us, 0) / 1000 + 1);
     BEGIN
         PERFORM _snowflake.check_worker(_snowflake.parse('default'), worker_id);
-        PERFORM _snowflake.check_clock(counter_ms, now_ms);
+        PERFORM _snowflake.check_clock(reached_us, now_us);
     EXCEPTION WHEN object_not_in_prerequisite_state OR numeric_value_out_of_range OR SQLSTATE '55S01' THEN
         GET STACKED DIAGNOSTICS detail = PG_EXCEPTION_DETAIL, hint = PG_EXCEPTION_HINT;
         reason := format('%s. %s %s', SQLERRM, detail, hint);

@@ -4,11 +4,6 @@ CREATE FUNCTION _snowflake.clock_ms() RETURNS bigint
 LANGUAGE sql VOLATILE
 RETURN floor(date_part('epoch', clock_timestamp()) * 1000)::bigint;
 
--- clock_ms() = ms, for less work. From the year 2242, where floating point is too coarse, it can be wrongly false.
-CREATE FUNCTION _snowflake.clock_is_at(ms bigint) RETURNS boolean
-LANGUAGE sql VOLATILE
-RETURN date_bin('1 ms', clock_timestamp(), '2000-01-01Z') = to_timestamp(ms::float8 / 1000);
-
 -- Exact for any time. An infinite one becomes a number beyond every layout.
 CREATE FUNCTION _snowflake.unix_ms(ts timestamptz) RETURNS numeric
 LANGUAGE sql IMMUTABLE PARALLEL SAFE

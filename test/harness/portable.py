@@ -29,3 +29,12 @@ def database(server, worker=1):
         if worker is not None:
             conn.execute(f"SELECT snowflake_set_worker({worker})")
     return name
+
+
+def sequence_script(margin):
+    """What a DBA runs at a cutover: reads every sequence, then sets each with a margin."""
+    return f"""
+        SELECT format('SELECT setval(%L, %s)', format('%I.%I', schemaname, sequencename),
+                      last_value + {margin})
+        FROM pg_sequences WHERE last_value IS NOT NULL \\gexec
+    """

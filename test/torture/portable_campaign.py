@@ -103,6 +103,10 @@ class Campaign:
         for pid in self.backends():
             self.server.value("SELECT pg_cancel_backend(%s)", [pid])
 
+    def scripts(self):
+        self.server.psql(portable.sequence_script(self.rng.choice([0, 1000, 10**6])) * 50,
+                         self.database, portable.OWNER)
+
     def update(self):
         self.server.psql(portable.script(), self.database, portable.OWNER)
 
@@ -112,7 +116,7 @@ def run(seed, rounds, say=print):
     campaign, done = Campaign(seed), Counter()
     ledger = campaign.ledger
     faults = [campaign.crash, campaign.step_clock, campaign.stall, campaign.crash, campaign.cancel,
-              campaign.promote, campaign.update]
+              campaign.promote, campaign.update, campaign.scripts]
     with ExitStack() as stack:
         stack.callback(lambda: campaign.server.destroy())
         pool = stack.enter_context(ThreadPoolExecutor(CLIENTS))

@@ -66,26 +66,27 @@ def test_no_lock_outlives_a_call_even_one_that_is_cancelled(connect):
         assert one(second, held) == 0
 
 
-def test_a_counter_about_to_carry_counts_as_in_the_next_millisecond(connect):
-    """Otherwise the lock's holder could set it to a value that a carry has just handed out."""
-    with connect(OWNER) as conn:
-        ms = one(conn, "SELECT _snowflake.clock_ms() + 60000")
-        conn.execute(f"SELECT setval('_snowflake.counter', ({ms} << 20) - 1000)")
-        assert one(conn, "SELECT id FROM _snowflake.step(_snowflake.parse('default'), 1, %s)",
-                   [ms]) is None
-        conn.execute("SELECT snowflake_reset_clock()")
+def test_cancels_at_any_point_leave_no_lock(server, connect):
+    with connect() as conn, server.connect() as admin, ThreadPoolExecutor(1) as pool:
+        def draw():
+            for _ in range(100):
+                assert refusal(conn, """SELECT count(snowflake_nextval())
+                    FROM (SELECT generate_series(1, 1e9::int)) g""").sqlstate == "57014"
+
+        drawing = pool.submit(draw)
+        while not drawing.done():
+            admin.execute("""SELECT pg_cancel_backend(pid), pg_sleep(0.002) FROM pg_stat_activity
+                             WHERE pid = %s AND state = 'active'""", [conn.info.backend_pid])
+        drawing.result()
+        assert not one(admin, "SELECT count(*) FROM pg_locks WHERE locktype = 'advisory'")
 
 
-@pytest.mark.parametrize("layout", ["default", "tick=10 time=41 worker=1 sequence=0"])
-def test_a_restore_that_sets_the_counter_back_repeats_no_id(connect, layout):
-    """The setval is the one that a dump's data ends with."""
-    with connect(OWNER) as conn:
-        ids = one(conn, """
-            SELECT array_agg(id) FROM (
-                SELECT snowflake_nextval(%s) id,
-                    setval('_snowflake.counter', (_snowflake.clock_ms() - 60000) << 20, true)
-                FROM generate_series(1, 30) OFFSET 0) t""", [layout])
-    assert all(a < b for a, b in zip(ids, ids[1:]))
+def test_a_transaction_that_turns_read_only_leaves_no_lock(connect):
+    with connect(autocommit=False) as conn:
+        conn.execute("SELECT snowflake_nextvals(100); SET TRANSACTION READ ONLY")
+        assert refusal(conn, NEXT).sqlstate == "25006"
+        conn.rollback()
+        assert not one(conn, "SELECT count(*) FROM pg_locks WHERE locktype = 'advisory'")
 
 
 def test_a_new_number_reaches_open_connections_when_it_commits(connect):
@@ -113,7 +114,8 @@ def test_an_application_can_only_draw(connect):
         for call in ["snowflake_set_worker(2)", "snowflake_reset_clock()",
                      "setval('_snowflake.last_id', 1)",
                      "snowflake_nextval('default', 2)", "nextval('_snowflake.counter')",
-                     "_snowflake.merge_mark(4000000000000)", "_snowflake.close_millisecond(0)"]:
+                     "_snowflake.merge_mark(4000000000000)",
+                     "_snowflake.set_last_instant(0, 0)"]:
             app.execute(NEXT)
             assert refusal(app, f"SELECT {call}").sqlstate == "42501", call
         app.execute("SET default_transaction_read_only = on")
@@ -145,14 +147,14 @@ def test_lastval_is_the_connections_own_and_survives_a_rollback(connect):
 
 
 def test_every_transaction_that_takes_an_id_writes_wal(connect):
-    """Draws within a tick write none of their own, so such a commit would not wait for a flush."""
+    """Most IDs write none of their own, so such a commit would not wait for a flush."""
     with connect(OWNER) as conn:
         for _ in range(2):
             with conn.transaction():
                 conn.execute("SELECT pg_current_xact_id()")
-                plan = one(conn,
-                           "EXPLAIN (ANALYZE, WAL, FORMAT JSON) SELECT _snowflake.hand_out(1)")
-            assert plan[0]["Plan"]["WAL Records"] > (conn.info.server_version < 150000)
+                plan = one(conn, """EXPLAIN (ANALYZE, WAL, FORMAT JSON)
+                                    SELECT _snowflake.take_instant(0, false)""")
+            assert plan[0]["Plan"]["WAL Records"] > 0
 
 
 def test_a_clock_that_goes_back(make_server):

@@ -20,11 +20,12 @@ def run(*command, **options):
 def assert_runs_the_first_example(install, folder):
     """`install` is a shell command that installs into a copy of PostgreSQL that lacks snowflake."""
     example = re.search(r"```sql\n(.*?)```", (ROOT / "README.md").read_text(), re.S)[1]
-    script = f"""{install} </dev/null && test -x "$PG_BINDIR/snowflake-migrate" &&
+    script = f"""{install} </dev/null && "$PG_BINDIR/snowflake-migrate" --version &&
                  /usr/bin/python3 -m harness psql -XqAt -v ON_ERROR_STOP=1"""
     output = run(ROOT / "scripts/with-postgres", "--bare", "sh", "-c", script, cwd=folder,
                  input=example)
     assert re.search(r"^\d{19}\|\d{4}-\d\d-\d\d", output, re.M), output
+    assert f"snowflake-migrate {run(ROOT / 'scripts/version')}" in output.splitlines()
 
 
 def test_a_clone(tmp_path):

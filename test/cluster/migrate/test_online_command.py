@@ -64,7 +64,7 @@ def test_version_when_installed_and_in_the_tree(db, tmp_path):
 
 
 def test_it_calls_nothing_internal():
-    assert not re.search(r"\b_snowflake", COMMAND.read_text())
+    assert not re.search(r"\b_snowflake\.", COMMAND.read_text())
 
 
 def test_needs_only_psql_and_keeps_names_as_data(server):

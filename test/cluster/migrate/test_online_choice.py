@@ -122,7 +122,7 @@ def test_abort_heeds_its_key(server, owner, method):
 
 
 def test_an_option_that_the_action_has_no_use_for_is_refused(server, db):
-    for args in [["--abort", "--renumber"], ["--abort", "--also", "r.id"], ["--abort", "--pause=1s"],
+    for args in [["--abort", "--renumber"], ["--abort", "--also", "r.id"], ["--abort", "--pause=0"],
                  ["--abort", "--no-activate"], ["--survey", "--method=copy"],
                  ["--survey", "--retries=1"], ["--survey", "--skip-blocked"],
                  ["--script", "--batch-size=5"], ["--script", "--stop-before-finish"]]:

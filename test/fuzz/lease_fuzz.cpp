@@ -17,8 +17,8 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
     if (record.state != RecordState::unreadable && format_record(record).view() != text)
         std::abort();
 
-    for (const char* scheme :
-         {"", "postgresql://", "rediss://", "etcd://", "zookeeper://", "dynamodbs://"}) {
+    for (const char* scheme : {"", "postgresql://", "rediss://", "valkey://", "etcd://",
+                               "zookeeper://", "dynamodbs://"}) {
         std::string whole = scheme + std::string(text);
         LeaseUrl url;
         if (parse_lease_url(whole, url) == nullptr && url.endpoint_count == 0) std::abort();

@@ -160,6 +160,28 @@ TEST(LeaseClient, BacksOffButTriesUntilTheLeaseEnds) {
     EXPECT_LE(node.next().sleep_ms, kTtlMs / 10);
 }
 
+TEST(LeaseClient, AWriteWithoutItsReadsRenewsOnlyARunningLease) {
+    World world;
+    Node(world, "founder", {9, 9}).run();
+    Node node(world, "node");
+    node.perform(node.next());
+    world.records[0] = node.next().desired;
+    EXPECT_FALSE(node->on_stored(node.now()));
+    EXPECT_EQ(node.number(), -1);
+    node.run();
+
+    world.now_ms += kTtlMs / 2;
+    const LeaseRecord renewed = node.next().desired;
+    EXPECT_TRUE(node->on_stored(node.now()));
+    EXPECT_EQ(node->lease(), renewed);
+
+    world.now_ms = renewed.until_ms - 1;
+    EXPECT_EQ(node.next().expected, renewed);
+    world.now_ms++;
+    EXPECT_FALSE(node->on_stored(node.now()));
+    EXPECT_EQ(node->lease(), renewed);
+}
+
 TEST(LeaseClient, ALapsedHolderDoesNotRestoreItsRecord) {
     World world;
     Node holder(world, "holder");

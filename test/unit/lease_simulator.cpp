@@ -200,13 +200,13 @@ private:
 
     // The store.
 
-    void swap(const LeaseRequest& request) {
+    bool swap(const LeaseRequest& request) {
         const int32_t key = request.desired.key;
         const auto at = std::partition_point(records_.begin(), records_.end(),
                                              [&](const LeaseRecord& r) { return r.key < key; });
         const bool present = at != records_.end() && at->key == key;
         const bool matches = present ? request.expected == *at : !request.expected;
-        if (!matches && !sabotaged(Sabotage::swap_never_compares)) return;
+        if (!matches && !sabotaged(Sabotage::swap_never_compares)) return false;
         const LeaseRecord stored = parse_record(key, format_record(request.desired).view());
         revision_++;
         if (present) {
@@ -214,13 +214,16 @@ private:
         } else {
             records_.insert(at, stored);
         }
+        return true;
     }
 
     void serve(Server& server, int64_t turn, const LeaseRequest& request) {
         const bool scan = request.kind == LeaseRequest::Kind::scan;
         ++(scan ? tally_.scans : tally_.swaps);
-        if (!scan) swap(request);
+        const bool stored = !scan && swap(request);
         if (server.turn != turn || chance(scenario_.lost_percent)) return;
+        if (stored && scenario_.unread_percent > 0 && chance(scenario_.unread_percent))
+            return resume(server, turn, below(20), [this, &server] { deliver_stored(server); });
         const StoreView whole{NodeName::of(std::to_string(incarnation_)), records_, revision_};
         if (scan && records_.size() > kLargestCopiedReply) {  // too slow to copy, so not delayed
             if (now_ms_ >= server.paused_until_ms) deliver(server, whole);
@@ -239,6 +242,14 @@ private:
 
     void deliver(Server& server, const StoreView& view) {
         if (server.client) server.client->on_reply(view, time_on(server));
+        resume(server, ++server.turn, below(3), [this, &server] { act(server); });
+    }
+
+    void deliver_stored(Server& server) {
+        LeaseTime now = time_on(server);
+        if (sabotaged(Sabotage::late_renewal_needs_no_guard)) now.wall_ms = 0;
+        if (server.client && !server.client->on_stored(now))
+            server.client->on_failure(time_on(server));
         resume(server, ++server.turn, below(3), [this, &server] { act(server); });
     }
 

@@ -20,6 +20,7 @@ enum class Sabotage : uint8_t {
     release_at_the_clock,  // not above the last ID
     clones_share_a_token,
     incarnation_never_changes,
+    late_renewal_needs_no_guard,
 };
 
 struct Scenario {
@@ -32,6 +33,7 @@ struct Scenario {
     int64_t skew_ms = 0;          // every clock is ahead by less than this, and steps within it
     int64_t fault_every_ms = 0;   // for each server: a pause, partition, crash, restart or step
     int lost_percent = 0;         // of requests; and as many replies; and as many arrive very late
+    int unread_percent = 0;       // of stored swaps: the reads after the write fail
     int64_t loss_every_ms = 0;    // the store loses everything, or goes back to a snapshot
     bool wipe_unnoticed = false;  // the loss is a deletion, with the incarnation unchanged
     StoreTrust trust = StoreTrust::none;

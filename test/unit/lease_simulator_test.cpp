@@ -68,6 +68,19 @@ TEST(LeaseSimulator, AForgetfulStoreIsUnsafeWithWorseClocksOrWithTrust) {
     EXPECT_TRUE(is_caught(trusting));
 }
 
+TEST(LeaseSimulator, OnlyATimelyRenewalMayCountWithoutTheGuard) {
+    Scenario scenario = kAnyClocks;
+    scenario.unread_percent = 30;
+    EXPECT_GT(expect_safe_and_live(scenario), 1000);
+    scenario = kForgetfulStore;
+    scenario.unread_percent = 30;
+    scenario.fault_every_ms = kTtlMs;
+    EXPECT_GT(expect_safe_and_live(scenario), 300);
+    scenario.duration_ms *= 4;
+    scenario.sabotage = Sabotage::late_renewal_needs_no_guard;
+    EXPECT_TRUE(is_caught(scenario));
+}
+
 TEST(LeaseSimulator, CatchesEachSabotage) {
     for (const Sabotage sabotage :
          {Sabotage::swap_never_compares, Sabotage::span_ignores_from, Sabotage::span_ignores_until,

@@ -77,6 +77,22 @@ TEST(LeaseUrl, ReadsEveryPart) {
     EXPECT_STREQ(url.option("cacert"), "/c a");
 }
 
+TEST(LeaseUrl, TakesValkeyForRedis) {
+    LeaseUrl plain;
+    ASSERT_STREQ(parse_lease_url("valkey://word@%2Fsocket/3", plain), nullptr);
+    EXPECT_TRUE(plain.kind == StoreKind::redis && !plain.tls && plain.user_may_be_password);
+    LeaseUrl secure;
+    ASSERT_STREQ(parse_lease_url("valkeys://a?cacert=c", secure), nullptr);
+    EXPECT_TRUE(secure.kind == StoreKind::redis && secure.tls);
+}
+
+TEST(LeaseUrl, JoinsAHostToItsPort) {
+    EXPECT_STREQ(format_endpoint("db", 1).text, "db:1");
+    EXPECT_STREQ(format_endpoint("::1", 65535).text, "[::1]:65535");
+    EXPECT_STREQ(format_endpoint("::1", 0).text, "[::1]");
+    EXPECT_STREQ(format_endpoint("/run/a:b", 1).text, "/run/a:b");
+}
+
 TEST(LeaseUrl, TakesLibpqsOptions) {
     LeaseUrl url;
     ASSERT_STREQ(parse_lease_url("postgres:///db?port=1,2&host=/tmp,b&sslmode=require&user=u", url),
@@ -132,6 +148,8 @@ TEST(LeaseUrl, MasksSecrets) {
     };
     EXPECT_EQ(masked("redis://u:a:b@c@h:1"), "redis://u:*****@h:1");
     EXPECT_EQ(masked("redis://abc@h"), "redis://***@h");
+    EXPECT_EQ(masked("valkey://abc@h"), "valkey://***@h");
+    EXPECT_EQ(masked("valkeys://u:abc@h?password=d"), "valkeys://u:***@h?password=*");
     EXPECT_EQ(masked("postgres://h?sslpassword=a&user=c"), "postgres://h?sslpassword=*&user=c");
     EXPECT_EQ(masked("dynamodbs://k:s@h/t?region=r"), "dynamodbs://k:*@h/t?region=r");
     EXPECT_EQ(masked("redis://:abc"), "************");

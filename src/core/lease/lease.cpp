@@ -137,6 +137,20 @@ void LeaseClient::on_reply(const StoreView& view, LeaseTime now) {
     }
 }
 
+// No guard could take the number from a holder whose lease still runs, so that one need not see it.
+bool LeaseClient::on_stored(LeaseTime now) {
+    if (purpose_ == Purpose::renew && lease_ && now.wall_ms < lease_->until_ms) {
+        hold(desired_, now);
+    } else if (purpose_ == Purpose::release) {
+        stored_ = desired_;
+        release_until_ms_.reset();
+    } else {
+        return false;
+    }
+    failures_ = 0;
+    return true;
+}
+
 // Each failure doubles the pause, to spare a sick store. A running lease comes first: the pauses
 // shrink again as its end nears, so that a store which is back in time is asked in time.
 void LeaseClient::on_failure(LeaseTime now) {

@@ -96,6 +96,9 @@ public:
     LeaseRequest next(LeaseTime now);
     // `now` is read after the reply arrived.
     void on_reply(const StoreView& view, LeaseTime now);
+    // The swap was stored, but the reads after it failed. If this returns false, that is not
+    // enough, and the request has failed.
+    bool on_stored(LeaseTime now);
     void on_failure(LeaseTime now);
 
     // The last record that the store acknowledged, while the gate is open for it.

@@ -3,6 +3,8 @@
 #include "core/lease/text.h"
 
 #include <algorithm>
+#include <cstdio>
+#include <cstring>
 
 namespace snowflake {
 namespace {
@@ -35,6 +37,8 @@ constexpr Scheme kSchemes[] = {
     {"postgres://", StoreKind::postgresql, false},
     {"redis://", StoreKind::redis, false},
     {"rediss://", StoreKind::redis, true},
+    {"valkey://", StoreKind::redis, false},
+    {"valkeys://", StoreKind::redis, true},
     {"etcd://", StoreKind::etcd, false},
     {"etcds://", StoreKind::etcd, true},
     {"zookeeper://", StoreKind::zookeeper, false},
@@ -264,8 +268,19 @@ const char* parse_lease_url(std::string_view text, LeaseUrl& url) {
         text.remove_prefix(scheme.prefix.size());
         return parse_after_scheme(text, url);
     }
-    return "it does not begin with postgresql://, redis[s]://, etcd[s]://, zookeeper[s]:// or "
-           "dynamodb[s]://";
+    return "it does not begin with postgresql://, redis[s]://, valkey[s]://, etcd[s]://, "
+           "zookeeper[s]:// or dynamodb[s]://";
+}
+
+EndpointText format_endpoint(const char* host, uint16_t port) {
+    const bool is_path = host[0] == '/';
+    const bool ipv6 = !is_path && std::strchr(host, ':') != nullptr;
+    char suffix[8] = "";
+    if (port != 0 && !is_path) std::snprintf(suffix, sizeof suffix, ":%d", port);
+    EndpointText out;
+    std::snprintf(out.text, sizeof out.text, "%s%s%s%s", ipv6 ? "[" : "", host, ipv6 ? "]" : "",
+                  suffix);
+    return out;
 }
 
 bool is_public_option(std::string_view key) {

@@ -57,6 +57,13 @@ struct LeaseUrl {
 // in which a password may be anywhere.
 const char* parse_lease_url(std::string_view text, LeaseUrl& url);
 
+struct EndpointText {
+    char text[kMaxUrlBytes];
+};
+
+// "db:6379" or "[::1]:6379". The port is left out if it is 0, and after a socket's path.
+EndpointText format_endpoint(const char* host, uint16_t port);
+
 // Whether the option is known to hold no secret. A mistyped name, such as "Password", is not.
 bool is_public_option(std::string_view key);
 

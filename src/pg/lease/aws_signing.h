@@ -1,4 +1,4 @@
-// Has libcurl sign requests to DynamoDB: with whose key, and for what time.
+// Signs requests to DynamoDB: with whose key, and for what time.
 #pragma once
 
 #include "pg/lease/http.h"
@@ -8,15 +8,12 @@ namespace snowflake {
 // Finds the credentials, anew each time, and fails the exchange if there are none.
 bool load_aws_credentials(Exchange& exchange);
 
-// Prepares the next post.
-void sign_for_aws(const Exchange& exchange, Http& http);
+// Adds every header of the next post, whose request must be complete and whose path is "/".
+void sign_for_aws(const Exchange& exchange, Http& http, const char* operation);
 
 // AWS refuses a signature whose time is minutes from its own. Notes the difference that the last
 // reply shows, and returns whether later signatures will differ for it.
 bool adopt_aws_clock(const Http& http);
 void forget_aws_clock();
-
-// How far this server's clock is ahead of the last reply's; 0 if not enough to matter.
-long clock_ahead_of_aws_s(const Http& http);
 
 }  // namespace snowflake

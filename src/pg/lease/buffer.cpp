@@ -34,6 +34,15 @@ Buffer& Buffer::add(std::string_view text) {
     return *this;
 }
 
+Buffer& Buffer::add_hex(std::string_view bytes) {
+    for (const char c : bytes) {
+        char digits[4];
+        std::snprintf(digits, sizeof digits, "%02x", static_cast<unsigned char>(c));
+        add(digits);
+    }
+    return *this;
+}
+
 Buffer& Buffer::add_string(std::string_view text) {
     add("\"");
     for (const char c : text) {

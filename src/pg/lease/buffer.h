@@ -17,6 +17,7 @@ public:
 
     Buffer& clear();
     Buffer& add(std::string_view text);
+    Buffer& add_hex(std::string_view bytes);
     // Both add a JSON string, with its quotes.
     Buffer& add_string(std::string_view text);
     Buffer& add_base64(std::string_view text);

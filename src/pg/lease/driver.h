@@ -55,6 +55,8 @@ public:
     void found_incarnation(std::string_view text);
     void found_revision(uint64_t revision);
     bool found_record(std::string_view key_text, std::string_view text);
+    // Before failing: `desired` was stored, and only the reads after it are missing.
+    void found_swap_stored();
 
     // Notes the cause, and returns false.
     bool fail(const char* format, ...) __attribute__((format(printf, 2, 3)));
@@ -63,6 +65,9 @@ public:
     enum class Ready : uint8_t { to_read, to_write };
     bool await(int socket, Ready ready);
     bool may_wait();
+
+    // Sleeps for a random part of longest_ms. False if the limit leaves no time for another try.
+    bool back_off(int64_t longest_ms) const;
 
     struct StoreResult& result;
 };

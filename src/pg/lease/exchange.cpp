@@ -50,13 +50,17 @@ bool Exchange::found_record(std::string_view key_text, std::string_view text) {
     return true;
 }
 
+void Exchange::found_swap_stored() {
+    result.swap_stored = true;
+}
+
 bool Exchange::fail(const char* format, ...) {
     // Room for any secret that begins in the part that is kept, so that none is cut and missed.
     char text[sizeof result.error + 2 * kMaxSecretBytes];
     const char* separator = result.error[0] != '\0' ? "; " : "";
-    int size = snprintf(text, sizeof text, "%s%.100s%s", separator, host, *host != '\0' ? ":" : "");
-    if (port != 0 && *host != '/' && *host != '\0') size += snprintf(text + size, 8, "%d:", port);
-    text[size++] = ' ';
+    const int size = *host == '\0' ? snprintf(text, sizeof text, "%s ", separator)
+                                   : snprintf(text, sizeof text, "%s%.110s: ", separator,
+                                              format_endpoint(host, port).text);
     va_list arguments;
     va_start(arguments, format);
     vsnprintf(text + size, sizeof text - size, format, arguments);
@@ -81,6 +85,21 @@ bool Exchange::fail(const char* format, ...) {
 bool Exchange::may_wait() {
     if (limit.interrupted() || !PostmasterIsAlive()) return fail("interrupted");
     return steady_ms() < limit.deadline_steady_ms || fail("no answer in time");
+}
+
+bool Exchange::back_off(int64_t longest_ms) const {
+    uint16_t random = 0;
+    if (!pg_strong_random(&random, sizeof random)) return false;
+    const int64_t end_ms = steady_ms() + longest_ms * random / UINT16_MAX;
+    if (end_ms >= limit.deadline_steady_ms) return false;
+    while (!limit.interrupted()) {
+        const int64_t left_ms = end_ms - steady_ms();
+        if (left_ms <= 0) return true;
+        (void)WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH, left_ms,
+                        PG_WAIT_EXTENSION);
+        ResetLatch(MyLatch);
+    }
+    return false;
 }
 
 bool Exchange::await(int socket, Ready ready) {

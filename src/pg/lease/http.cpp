@@ -5,7 +5,6 @@
 #include <strings.h>
 
 #include <cstdio>
-#include <cstring>
 
 namespace snowflake {
 namespace {
@@ -14,12 +13,15 @@ constexpr int kPollMs = 20;  // libcurl's wait does not end on a signal
 
 }  // namespace
 
+EndpointText http_host(const Exchange& exchange) {
+    const bool usual = exchange.port == (exchange.url.tls ? 443 : 80);
+    return format_endpoint(exchange.host, usual ? 0 : exchange.port);
+}
+
 bool Http::connect(Exchange& exchange) {
     if (transfer_ != nullptr) return true;
-    const bool ipv6 = strchr(exchange.address, ':') != nullptr;
     char address[96];  // any host and port, to the address that is already resolved
-    std::snprintf(address, sizeof address, "::%s%s%s:", ipv6 ? "[" : "", exchange.address,
-                  ipv6 ? "]" : "");
+    std::snprintf(address, sizeof address, "::%.80s:", format_endpoint(exchange.address, 0).text);
     transfer_ = curl_easy_init();
     transfers_ = curl_multi_init();
     route_ = curl_slist_append(nullptr, address);
@@ -89,9 +91,8 @@ bool Http::transfer_until_done(Exchange& exchange) {
         if (running != 0) continue;
         int left = 0;
         const CURLMsg* done = curl_multi_info_read(transfers_, &left);
-        const CURLcode code = done != nullptr ? done->data.result : CURLE_RECV_ERROR;
-        return code == CURLE_OK ||
-               exchange.fail("%s", curl_error_[0] != '\0' ? curl_error_ : curl_easy_strerror(code));
+        outcome_ = done != nullptr ? done->data.result : CURLE_RECV_ERROR;
+        return true;
     }
     return false;
 }
@@ -99,10 +100,9 @@ bool Http::transfer_until_done(Exchange& exchange) {
 bool Http::post(Exchange& exchange, const char* path) {
     if (request.broken()) return exchange.fail("out of memory");
     if (lost_header_) return exchange.fail("the token has a line break, or memory ran out");
-    const bool ipv6 = strchr(exchange.host, ':') != nullptr;
     char url[kMaxUrlBytes + 64];
-    std::snprintf(url, sizeof url, "%s://%s%s%s:%d%s", exchange.url.tls ? "https" : "http",
-                  ipv6 ? "[" : "", exchange.host, ipv6 ? "]" : "", exchange.port, path);
+    std::snprintf(url, sizeof url, "%s://%s%s", exchange.url.tls ? "https" : "http",
+                  http_host(exchange).text, path);
     curl_easy_setopt(transfer_, CURLOPT_URL, url);
     curl_easy_setopt(transfer_, CURLOPT_HTTPHEADER, headers_);
     curl_easy_setopt(transfer_, CURLOPT_POSTFIELDSIZE, static_cast<long>(request.view().size()));
@@ -114,10 +114,19 @@ bool Http::post(Exchange& exchange, const char* path) {
     const bool done = transfer_until_done(exchange);
     curl_multi_remove_handle(transfers_, transfer_);
     curl_easy_getinfo(transfer_, CURLINFO_RESPONSE_CODE, &status_);
+    if (!done || outcome_ != CURLE_OK) {
+        status_ = 0;
+        reply_.clear();
+    }
     curl_slist_free_all(headers_);
     headers_ = nullptr;
     document_.parse(reply_.bytes());
     return done;
+}
+
+bool Http::connection_broke() const {
+    return outcome_ == CURLE_SEND_ERROR || outcome_ == CURLE_RECV_ERROR ||
+           outcome_ == CURLE_GOT_NOTHING || outcome_ == CURLE_PARTIAL_FILE;
 }
 
 std::string_view Http::message() const {
@@ -131,6 +140,9 @@ std::string_view Http::message() const {
 }
 
 bool Http::fail_with_reply(Exchange& exchange) const {
+    if (outcome_ != CURLE_OK)
+        return exchange.fail("%s",
+                             *curl_error_ != '\0' ? curl_error_ : curl_easy_strerror(outcome_));
     std::string_view text = message();
     // Some other server's page may quote the login, in an encoding that hides it from masking.
     const bool is_login = request.view().find(R"("password":)") != text.npos;

@@ -12,20 +12,24 @@
 
 namespace snowflake {
 
+// The value of the Host header, which leaves out the scheme's own port.
+EndpointText http_host(const Exchange& exchange);
+
 // Every call that takes an exchange fails it if it returns false.
 class Http {
 public:
     bool connect(Exchange& exchange);  // unless it is connected
     void close();
-    CURL* handle() const { return transfer_; }
 
-    // Posts `request` with the headers added since the last post. True if any reply came.
+    // Posts `request` with the headers added since the last post. A connection that could not be
+    // made, or that broke, counts as a reply that did not succeed.
     Buffer request;
     void add_header(std::string_view name, std::string_view value);
     bool post(Exchange& exchange, const char* path);
 
     bool succeeded() const { return status_ == 200; }
-    long status() const { return status_; }
+    long status() const { return status_; }  // 0 without a whole reply
+    bool connection_broke() const;
     Json reply() const { return document_.root(); }  // valid until the next post
     std::string_view reply_text() const { return reply_.view(); }
     time_t reply_date() const { return reply_date_; }  // the store's clock; -1 if it gave none
@@ -47,6 +51,7 @@ private:
     Buffer line_;
     Buffer reply_;
     JsonDocument document_;
+    CURLcode outcome_ = CURLE_OK;
     long status_ = 0;
     time_t reply_date_ = -1;
     char curl_error_[CURL_ERROR_SIZE] = {};

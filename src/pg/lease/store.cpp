@@ -175,6 +175,7 @@ bool store_exchange(const LeaseRequest& request, int64_t timeout_ms, WaitLimit l
                       .limit = limit,
                       .result = result};
     result.error[0] = '\0';
+    result.swap_stored = false;
     if (store.driver == nullptr) return exchange.fail("there is no store");
     if (!attempt_all(exchange, timeout_ms, limit)) return false;
 

@@ -15,7 +15,8 @@ struct StoreResult {
     LeaseRecord* records = nullptr;
     size_t record_count = 0;
     size_t record_capacity = 0;
-    char error[960] = {};  // printable ASCII, without secrets
+    bool swap_stored = false;  // although the exchange failed
+    char error[960] = {};      // printable ASCII, without secrets
 };
 
 // Chooses the store. Returns null, or what is wrong with the URL or missing from the build.

@@ -6,14 +6,9 @@
 #include "pg/lease/driver.h"
 
 #ifndef SNOWFLAKE_WITHOUT_HTTP
-#include <curl/curl.h>
-#endif
-
-#if !defined(SNOWFLAKE_WITHOUT_HTTP) && LIBCURL_VERSION_NUM >= 0x074b00
 
 #include <algorithm>
 #include <cstdio>
-#include <cstdlib>
 #include <cstring>
 
 #include "pg/base/clock.h"
@@ -21,6 +16,21 @@
 
 namespace snowflake {
 namespace {
+
+constexpr int kMostTries = 6;
+constexpr int64_t kFirstBackOffMs = 25;  // doubles, so that all pauses take 775 ms at most
+
+// Those that AWS's own clients try again.
+constexpr long kPassingStatuses[] = {429, 500, 502, 503, 504};
+constexpr std::string_view kPassingErrors[] = {"LimitExceededException",
+                                               "ProvisionedThroughputExceededException",
+                                               "ReplicatedWriteConflictException",
+                                               "RequestLimitExceeded",
+                                               "RequestTimeout",
+                                               "RequestTimeoutException",
+                                               "Throttling",
+                                               "ThrottlingException",
+                                               "TransactionInProgressException"};
 
 constinit Http http;
 constinit Buffer& request = http.request;
@@ -43,11 +53,16 @@ std::string_view error_type() {
     return type;
 }
 
+bool error_may_pass() {
+    return http.connection_broke() || std::ranges::count(kPassingStatuses, http.status()) > 0 ||
+           std::ranges::count(kPassingErrors, error_type()) > 0;
+}
+
 bool fail_with_table_command(Exchange& exchange, const char* trouble) {
     char endpoint[320] = "";
-    if (!exchange.url.tls) {
-        std::snprintf(endpoint, sizeof endpoint, " --endpoint-url http://%s:%d", exchange.host,
-                      exchange.port);
+    if (!exchange.url.tls || exchange.port != 443) {
+        std::snprintf(endpoint, sizeof endpoint, " --endpoint-url %s://%.280s",
+                      exchange.url.tls ? "https" : "http", http_host(exchange).text);
     }
     return exchange.fail(
         "%s; this makes the table: \"aws dynamodb create-table --region %s --table-name %s "
@@ -57,22 +72,15 @@ bool fail_with_table_command(Exchange& exchange, const char* trouble) {
         trouble, exchange.url.option("region"), exchange.url.path, endpoint);
 }
 
-// Throttling is a refusal too, so that the next try comes only after the protocol's back-off.
+// Throttling that outlasts a request's tries is a refusal too: another address would not help.
 bool fail_with_error(Exchange& exchange) {
     const std::string_view type = error_type();
     if (type.empty()) return http.fail_with_reply(exchange);
     exchange.refused = http.status() < 500;
     if (type == "ResourceNotFoundException")
         return fail_with_table_command(exchange, "the table does not exist, or is not yet active");
-
-    char text[160] = "";
-    if (const long ahead_s = clock_ahead_of_aws_s(http)) {
-        std::snprintf(text, sizeof text,
-                      "this server's clock is %ld s %s DynamoDB's, and must be corrected; ",
-                      labs(ahead_s), ahead_s > 0 ? "ahead of" : "behind");
-    }
     const std::string_view message = http.message();
-    exchange.fail("%s%.*s: %.*s", text, static_cast<int>(type.size()), type.data(),
+    exchange.fail("%.*s: %.*s", static_cast<int>(type.size()), type.data(),
                   static_cast<int>(message.size()), message.data());
     if (type == "ValidationException")
         fail_with_table_command(exchange, R"(its keys must be the strings "namespace" and "key")");
@@ -80,22 +88,25 @@ bool fail_with_error(Exchange& exchange) {
 }
 
 bool post_once(Exchange& exchange, const char* operation) {
-    char target[48];
-    std::snprintf(target, sizeof target, "DynamoDB_20120810.%s", operation);
-    http.add_header("Content-Type", "application/x-amz-json-1.0");
-    http.add_header("X-Amz-Target", target);
-    sign_for_aws(exchange, http);
+    sign_for_aws(exchange, http, operation);
     return http.post(exchange, "/");
 }
 
-// True if any reply came.
-bool post(Exchange& exchange, const char* operation) {
-    if (!post_once(exchange, operation)) return false;
-    return http.succeeded() || !adopt_aws_clock(http) || post_once(exchange, operation);
+// Leaves the last reply in `http`, whether or not it succeeded.
+bool post(Exchange& exchange, const char* operation, int most_tries = kMostTries) {
+    for (int tries = 1;; tries++) {
+        if (!post_once(exchange, operation)) return false;
+        if (!http.succeeded() && adopt_aws_clock(http) && !post_once(exchange, operation))
+            return false;
+        if (!error_may_pass() || tries == most_tries ||
+            !exchange.back_off(kFirstBackOffMs << (tries - 1))) {
+            return true;
+        }
+    }
 }
 
-bool call(Exchange& exchange, const char* operation) {
-    if (!post(exchange, operation)) return false;
+bool call(Exchange& exchange, const char* operation, int most_tries = kMostTries) {
+    if (!post(exchange, operation, most_tries)) return false;
     if (!http.succeeded()) return fail_with_error(exchange);
     return http.reply() || exchange.fail("its reply cannot be read as JSON");
 }
@@ -124,10 +135,11 @@ bool take_item(Exchange& exchange, Json item, RecordText& value) {
     return exchange.found_record(item["key"]["S"].text(), value.view());
 }
 
-bool read_item(Exchange& exchange, const char* key, RecordText& value) {
+bool read_item(Exchange& exchange, const char* key, RecordText& value,
+               int most_tries = kMostTries) {
     begin_request(exchange).add(R"(,"ConsistentRead":true,"Key":{)");
     add_key(exchange, key).add("}}");
-    if (!call(exchange, "GetItem")) return false;
+    if (!call(exchange, "GetItem", most_tries)) return false;
     const Json item = http.reply()["Item"];
     return !item || take_item(exchange, item, value);
 }
@@ -211,23 +223,39 @@ bool replaces_own_running_lease(const Exchange& exchange) {
            old.until_ms > unix_now_us() / 1000;
 }
 
-bool swap(Exchange& exchange) {
-    bool stored = false;
+// A failed condition may be the work of an earlier try whose reply was lost. The key's text tells.
+bool swap_record(Exchange& exchange, bool& stored) {
     if (!write_item(exchange, stored)) return false;
+    if (strcmp(exchange.key, kGuardKeyText) == 0) return true;  // which is read next
+    if (stored) return exchange.found_record(exchange.key, exchange.desired);
     RecordText value;
-    if (strcmp(exchange.key, kGuardKeyText) != 0 &&
-        !(stored ? exchange.found_record(exchange.key, exchange.desired)
-                 : read_item(exchange, exchange.key, value))) {
-        return false;
-    }
+    if (!read_item(exchange, exchange.key, value)) return false;
+    stored = value.view() == exchange.desired;
+    return true;
+}
+
+// A timely renewal counts without the guard, so it is not held up by further tries. Nor does it
+// need a description, and AWS asks that tables are not described all the time.
+bool read_guard_and_incarnation(Exchange& exchange, bool renewed) {
     RecordText guard;
-    if (!read_item(exchange, kGuardKeyText, guard)) return false;
-    // AWS asks that tables are not described all the time, and a timely renewal can do without.
+    if (!read_item(exchange, kGuardKeyText, guard, renewed ? 1 : kMostTries)) return false;
     const bool same_guard = guard.size > 0 && guard.view() == described_guard.view();
-    if (!stored || !same_guard || !replaces_own_running_lease(exchange))
-        return describe_table(exchange, guard);
+    if (!renewed || !same_guard) return describe_table(exchange, guard);
     exchange.found_incarnation(incarnation.view());
     return true;
+}
+
+bool swap(Exchange& exchange) {
+    bool stored = false;
+    if (!swap_record(exchange, stored)) return false;
+    const bool renewed = stored && replaces_own_running_lease(exchange);
+    if (read_guard_and_incarnation(exchange, renewed)) return true;
+    // A lasting refusal, as of a global table, must end the lease and be shown.
+    if (renewed && (http.status() == 0 || error_may_pass())) {
+        exchange.found_swap_stored();
+        exchange.refused = true;  // nothing is left for another address to do
+    }
+    return false;
 }
 
 bool run(Exchange& exchange) {
@@ -257,6 +285,6 @@ const StoreDriver kDynamoDriver{0, run, disconnect, forget, true, "libcurl and c
 
 #else
 
-const snowflake::StoreDriver snowflake::kDynamoDriver{.library = "libcurl 7.75 and cJSON"};
+const snowflake::StoreDriver snowflake::kDynamoDriver{.library = "libcurl and cJSON"};
 
 #endif

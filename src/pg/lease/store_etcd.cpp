@@ -29,7 +29,7 @@ constinit Http http;
 constinit Buffer& request = http.request;
 
 // A login costs etcd a bcrypt check and a Raft write. So the token, which every member accepts, is
-// kept through errors and new connections until etcd objects to it.
+// kept through new connections for as long as requests that carry it are answered.
 bool logged_in = false;
 char token[kMaxSecretBytes] = {};  // empty while etcd's authentication is off
 
@@ -122,7 +122,6 @@ bool read_range(Exchange& exchange, Json range) {
 }
 
 bool transact(Exchange& exchange) {
-    if (!logged_in && exchange.url.user[0] != '\0' && !log_in(exchange)) return false;
     request.clear();
     if (exchange.key != nullptr) {
         write_swap(exchange);
@@ -130,16 +129,25 @@ bool transact(Exchange& exchange) {
         write_scan(exchange);
     }
     if (!post(exchange, "/v3/kv/txn")) return false;
-    if (wants_new_login()) logged_in = false;
+    exchange.refused = says("permission denied") || says("database space exceeded");
     return true;
+}
+
+// etcd need not say that a token is bad. One from before a restore names a Raft index that is yet
+// to come, and etcd waits for it, until we or a proxy give up.
+bool transact_with_login(Exchange& exchange) {
+    if (logged_in) {
+        logged_in = false;
+        if (!transact(exchange)) return false;
+        logged_in = http.succeeded() || exchange.refused;
+        if (!wants_new_login()) return true;
+    }
+    return (exchange.url.user[0] == '\0' || log_in(exchange)) && transact(exchange);
 }
 
 bool run(Exchange& exchange) {
     exchange.token = token;
-    const bool had_login = logged_in;
-    if (!http.connect(exchange) || !transact(exchange)) return false;
-    if (had_login && !logged_in && !transact(exchange)) return false;
-    exchange.refused = says("permission denied") || says("database space exceeded");
+    if (!http.connect(exchange) || !transact_with_login(exchange)) return false;
     if (!http.succeeded()) return http.fail_with_reply(exchange);
 
     const Json parts = http.reply()["responses"];

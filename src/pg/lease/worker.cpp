@@ -85,13 +85,20 @@ private:
         if (request.kind == LeaseRequest::Kind::sleep)
             return sleep(active_ ? request.sleep_ms : -1);
         const int64_t timeout_ms = std::clamp<int64_t>(setup_.config.ttl_ms / 6, 1000, 5000);
-        if (store_exchange(request, timeout_ms, {INT64_MAX, worker_interrupted})) {
-            client_.on_reply(store_result().view(), read_time());
+        if (perform(request, timeout_ms, {INT64_MAX, worker_interrupted})) {
             publish_obstacle(request.kind == LeaseRequest::Kind::scan);
         } else if (!worker_interrupted()) {
             host_.publish(LeaseTrouble::store_down, store_trouble());
             client_.on_failure(read_time());
         }
+    }
+
+    // False if the client got nothing that it can use.
+    bool perform(const LeaseRequest& request, int64_t timeout_ms, WaitLimit limit) {
+        if (!store_exchange(request, timeout_ms, limit))
+            return store_result().swap_stored && client_.on_stored(read_time());
+        client_.on_reply(store_result().view(), read_time());
+        return true;
     }
 
     static void sleep(int64_t duration_ms) {
@@ -131,7 +138,7 @@ private:
         const WaitLimit limit{steady_ms() + kReleaseWithinMs, [] { return false; }};
         for (LeaseRequest request = client_.next(read_time());
              request.kind == LeaseRequest::Kind::swap; request = client_.next(read_time())) {
-            if (!store_exchange(request, kReleaseWithinMs, limit)) {
+            if (!perform(request, kReleaseWithinMs, limit)) {
                 ereport(LOG,
                         errmsg("snowflake: could not release worker number %d, whose lease will "
                                "run out instead",
@@ -139,7 +146,6 @@ private:
                         errdetail("%s", store_trouble()));
                 break;
             }
-            client_.on_reply(store_result().view(), read_time());
         }
         store_disconnect();
     }

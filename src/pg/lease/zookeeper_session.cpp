@@ -58,7 +58,7 @@ bool ZooKeeperSession::connect(Exchange& exchange) {
     if (handle_ != nullptr) return true;
     zoo_set_debug_level(static_cast<ZooLogLevel>(0));  // it would write to the server's log
     zoo_deterministic_conn_order(1);                   // or it would seed this process's random()
-    char server[96];
+    char server[96];  // the library splits it at the last colon, and takes no brackets
     std::snprintf(server, sizeof server, "%s:%d", exchange.address, exchange.port);
     // A write is conditional on a node's version, which starts again if the node is made again. A
     // session no longer than the lease cannot deliver one after the wait that such a loss starts.

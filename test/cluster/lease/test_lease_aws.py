@@ -3,17 +3,18 @@
 import json
 import re
 import shlex
-import subprocess
-import time
 import urllib.parse
+from itertools import cycle
+from pathlib import Path
 
 import pytest
 from doc_page import blocks
 
 from harness import installed, wait_until
-from harness.leases import Fleet, wait_for_number, wait_for_reason, wait_for_renewal
+from harness.leases import (Fleet, lease_worker, refusal_on, wait_for_number, wait_for_reason,
+                            wait_for_renewal)
 from harness.stores import DynamoStore, MotoStore, lease_settings
-from harness.stores.aws_front import signature
+from harness.stores.aws_front import Fault, signature
 
 LONG = "10min"
 
@@ -27,8 +28,7 @@ def pool():
 @pytest.fixture
 def fleet(pool):
     pool.reset()
-    front = pool.store.front
-    front.error, front.description, front.requests = None, {}, []
+    pool.store.front.reset()
     return pool
 
 
@@ -94,16 +94,64 @@ def test_credentials_come_from_the_environment_or_nowhere(fleet, make_server):
     assert wait_for_number(server) == 0
 
 
-def test_throttling_is_met_with_growing_pauses(fleet):
-    server = fleet.start(fleet.url(secret="secret"), "1500ms")
-    wait_for_number(server)
-    fleet.store.front.error = "ProvisionedThroughputExceededException"
-    wait_for_reason(server, "ProvisionedThroughputExceededException")
-    began_s, count = time.monotonic(), len(operations(fleet))
-    wait_until(lambda: len(operations(fleet)) >= count + 5)
-    assert time.monotonic() - began_s > 0.75  # without back-off, four pauses take 0.6 s at most
-    fleet.store.front.error = None
+def test_each_request_is_tried_again_after_a_passing_error(fleet):
+    """Two of every three fail, so no exchange gets through by starting again."""
+    errors = cycle([Fault(), Fault("ThrottlingException"), Fault("RequestLimitExceeded"),
+                    Fault("ReplicatedWriteConflictException", 409), Fault("", 503),
+                    Fault("InternalServerError", 500), Fault(status=None)])
+    fails = cycle([True, True, False])
+    fleet.store.front.fault = lambda _: next(errors) if next(fails) else None
+    server = fleet.start(fleet.url(secret="secret"), LONG)
     assert wait_for_number(server) == 0
+    assert server.value("SELECT count(*) FROM snowflake_leases()") == 1
+
+
+@pytest.mark.parametrize("error, tries", [("ThrottlingException", 6), ("AccessDeniedException", 1)])
+def test_a_lasting_error_is_shown_after_few_tries(fleet, error, tries):
+    server = fleet.start(fleet.url(secret="secret"), LONG)
+    wait_for_number(server)
+    fleet.store.front.reset()
+    fleet.store.front.fault = lambda _: Fault(error)
+    assert error in refusal_on(server, "SELECT snowflake_leases()").message_detail
+    assert operations(fleet) == ["Query"] * tries
+
+
+def test_a_write_that_failed_but_was_stored_is_recognised(fleet):
+    writes = cycle([Fault("InternalServerError", 500, takes_effect=True), None])
+    fleet.store.front.fault = lambda operation: next(writes) if operation == "PutItem" else None
+    server = fleet.start(fleet.url(secret="secret"), LONG)
+    assert wait_for_number(server) == 0
+    assert operations(fleet)[-5:] == ["PutItem", "PutItem", "GetItem", "GetItem", "DescribeTable"]
+    assert list(fleet.store.records(fleet.namespace)) == ["0", "guard"]
+
+
+def test_a_stored_renewal_or_release_counts_while_reads_are_throttled(fleet):
+    server = fleet.start(fleet.url(secret="secret"), LONG)
+    wait_for_number(server)
+    fleet.store.front.fault = lambda operation: None if operation == "PutItem" else Fault()
+    for _ in range(3):  # each builds on the last, which it could not have read
+        record = fleet.store.records(fleet.namespace)["0"]
+        server.reload({})  # renews now
+        wait_until(lambda: fleet.store.records(fleet.namespace)["0"] != record, "a renewal")
+        wait_until(lambda: operations(fleet)[-1] == "GetItem")
+    server.stop()
+    assert fleet.store.records(fleet.namespace)["0"].startswith("v1 released")
+    assert "could not release" not in server.log()
+
+
+def test_a_renewal_does_not_count_if_the_read_is_refused(fleet):
+    server = fleet.start(fleet.url(secret="secret"))
+    wait_for_number(server)
+    fleet.store.front.fault = (
+        lambda operation: None if operation == "PutItem" else Fault("AccessDeniedException"))
+    wait_for_reason(server, "AccessDeniedException")
+
+
+def test_an_ipv6_host_is_signed_and_shown_in_brackets(fleet):
+    url = fleet.url(host="[::ffff:127.0.0.1]", secret="secret").replace("/leases", "/missing")
+    reason = wait_for_reason(fleet.start(url), "does not exist")
+    assert f" [::ffff:127.0.0.1]:{fleet.store.port}: the table" in reason
+    assert f'--endpoint-url http://[::ffff:127.0.0.1]:{fleet.store.port}"' in reason
 
 
 def test_a_missing_or_unfit_table_gets_the_command_that_makes_it(fleet):
@@ -143,25 +191,26 @@ def test_replies_are_read_without_rounding_a_number_or_cutting_a_key(fleet):
     assert fleet.store.records(fleet.namespace)["guard"].endswith(f" {2 ** 64 + 1}")
 
 
-def test_a_skewed_clock_is_allowed_for_or_named(fleet):
+def test_a_skewed_clock_is_allowed_for(fleet):
     server = fleet.start(fleet.url(secret="secret"), clock=-3600)
-    version = subprocess.check_output(["pkg-config", "--modversion", "libcurl"], text=True)
-    if [int(part) for part in version.split(".")[:2]] < [8, 4]:
-        reason = wait_for_reason(server, "s behind DynamoDB's, and must be corrected")
-        assert 3590 < int(re.search(r"clock is (\d+) s", reason)[1]) < 3610
-        server.set_clock(0)
     assert wait_for_number(server) == 0
+    server.set_clock(3600)
+    wait_for_renewal(fleet.store, 0, fleet.namespace)
 
 
 @pytest.mark.slow
-def test_a_current_libcurl_signs_by_the_stores_clock(fleet, make_server):
-    folder = installed("conda-package", "libcurl")
-    server = make_server(lease_settings(fleet.url(secret="secret")), clock=3600,
-                         env={"LD_LIBRARY_PATH": f"{folder}/../lib"})
+@pytest.mark.parametrize("package", ["libcurl=7.76.1", "libcurl=7.81.0", "libcurl"])
+def test_other_libcurls_send_the_port_and_the_token_as_signed(fleet, make_server, package):
+    """RHEL 9 has 7.76, and Ubuntu 22.04 has 7.81."""
+    store, file = fleet.store, fleet.store.dir / "session"
+    store.front.secrets["SESSION"], store.front.tokens["SESSION"] = "secret", "to/ken=="
+    write_credentials(file, "SESSION", "secret", "to/ken==")
+    library = (installed("conda-package", package) / "../lib/libcurl.so.4").resolve()
+    url = store.keyless_url(credentials=file, namespace=fleet.namespace, trust="new")
+    server = make_server(lease_settings(url), env={"LD_LIBRARY_PATH": str(library.parent)})
     server.psql("CREATE EXTENSION snowflake")
     assert wait_for_number(server) == 0
-    server.set_clock(7200)
-    wait_for_renewal(fleet.store, 0, fleet.namespace)
+    assert str(library) in Path(f"/proc/{lease_worker(server)}/maps").read_text()
 
 
 @pytest.mark.slow

@@ -59,7 +59,7 @@ def test_a_build_without_the_optional_clients_says_what_is_missing(make_server, 
     server.reload({})
     wait_for_reason(server, "needs hiredis, and the extension was built without it")
     for url, client in [("etcd://{}", "libcurl and cJSON"), ("zookeeper://{}", "libzookeeper_st"),
-                        ("dynamodb://{}/table?region=none", "libcurl 7.75 and cJSON")]:
+                        ("dynamodb://{}/table?region=none", "libcurl and cJSON")]:
         server.reload({"snowflake.lease_url": url.format(f"127.0.0.1:{free_port()}")})
         wait_for_reason(server, f"needs {client}, and the extension was built without it")
     assert refusal_on(server).sqlstate == "55000"

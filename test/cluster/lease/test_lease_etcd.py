@@ -1,5 +1,8 @@
+import os
+import signal
+
 from harness import wait_until
-from harness.leases import wait_for_number, wait_for_reason, wait_for_renewal
+from harness.leases import lease_worker, status, wait_for_number, wait_for_reason, wait_for_renewal
 from harness.stores import EtcdStore, free_port, lease_settings, make_certificate
 from lease_suite import *  # noqa: F401, F403
 
@@ -26,6 +29,22 @@ def test_a_login_can_come_first_and_is_repeated_only_for_a_bad_token(make_server
         wait_until(lambda: store.calls_of("Txn") > tries + 5)
         assert store.calls_of("Authenticate") == logins > 0
         store.call("maintenance/alarm", action="DEACTIVATE", **alarm)
+        assert wait_for_number(server) == 0
+
+
+def test_a_token_from_before_a_restore_is_given_up(fleet):
+    """etcd does not refuse it, but waits for the Raft index that it names."""
+    with EtcdStore(password="secret") as store:
+        store.save_snapshot()
+        for _ in range(300):
+            store.put("filler", "x", "other")
+        server = fleet.start(store.url(secret="secret", trust="new"))
+        wait_for_number(server)
+        worker = lease_worker(server)
+        os.kill(worker, signal.SIGSTOP)  # so that it does not notice the outage
+        store.restore_snapshot()
+        wait_until(lambda: not status(server)[0], "the lease to end")
+        os.kill(worker, signal.SIGCONT)
         assert wait_for_number(server) == 0
 
 

@@ -86,20 +86,9 @@ def test_postgresql_restored_from_a_base_backup(pool, make_server):
             restore, pool.url)
 
 
-def test_etcd_rebuilt_from_old_records_with_a_new_cluster_token(pool):
+def test_etcd_restored_from_a_snapshot(pool):
     with EtcdStore() as store:
-        old = {}
-
-        def rebuild():
-            store.kill()
-            shutil.rmtree(store.dir / "data")
-            store.cluster_token = "second"
-            store.start()
-            for key, value in old.items():
-                store.put(key, value, pool.namespace)
-
-        assert_survives(pool, store, lambda: old.update(store.records(pool.namespace)), rebuild,
-                        pool.url)
+        assert_survives(pool, store, store.save_snapshot, store.restore_snapshot, pool.url)
 
 
 def test_dynamodb_table_restored_under_its_name(pool):

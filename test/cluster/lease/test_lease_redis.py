@@ -26,6 +26,15 @@ def test_every_form_of_login(fleet):
             assert number == wanted
 
 
+def test_valkeys_schemes_mean_the_same(fleet):
+    for tls in [False, True]:
+        with RedisStore(password="hunter2", tls=tls) as store:
+            url = store.url(secret="hunter2", trust="new").replace("redis", "valkey", 1)
+            server = fleet.start(url)
+            assert wait_for_number(server) == 0
+            assert server.value("SHOW snowflake.lease_url") == url.replace("hunter2", "*******")
+
+
 def test_a_password_can_come_before_redis_asks_for_one(fleet):
     for number, login in enumerate([":early@", "early@"]):
         assert wait_for_number(fleet.start(fleet.url().replace("//", "//" + login))) == number

@@ -9,6 +9,7 @@ import threading
 import time
 from datetime import datetime, timezone
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from typing import NamedTuple
 
 DATE_FORMAT = "%Y%m%dT%H%M%SZ"
 SKEW_LIMIT_S = 900
@@ -36,14 +37,23 @@ def signed_headers(headers, body, login, region, service):
         f", Signature={signature(login[1], scope, headers, body)}")}
 
 
+class Fault(NamedTuple):
+    """An error in place of the reply. A status of None cuts the reply short instead."""
+
+    type: str = "ProvisionedThroughputExceededException"
+    status: int | None = 400
+    takes_effect: bool = False
+
+
 class AwsFront:
     """secrets: by key ID.  tokens: the session token that a key ID needs.
-    error: a type with which to refuse everything.  description: added to DescribeTable's.
-    requests: the (operation, body) of all that came."""
+    fault: gives the Fault, or None, for an operation's name.
+    description: added to DescribeTable's.  requests: the (operation, body) of all that came."""
 
     def __init__(self, port, emulator_port, secrets, certificate_and_key=None):
         self.emulator_port, self.secrets = emulator_port, secrets
-        self.tokens, self.error, self.description, self.requests = {}, None, {}, []
+        self.tokens = {}
+        self.reset()
         self.server = ThreadingHTTPServer(("127.0.0.1", port), _Handler)
         self.server.front = self
         self.server.handle_error = lambda *_: None  # clients that hang up or distrust us
@@ -53,6 +63,9 @@ class AwsFront:
             self.server.socket = context.wrap_socket(self.server.socket, server_side=True,
                                                      do_handshake_on_connect=False)
         threading.Thread(target=self.server.serve_forever, args=[0.05], daemon=True).start()
+
+    def reset(self):
+        self.fault, self.description, self.requests = lambda _: None, {}, []
 
     def close(self):
         self.server.shutdown()
@@ -66,6 +79,9 @@ class AwsFront:
                   for name in fields["SignedHeaders"].split(";")}
         if key_id not in self.secrets:
             return "UnrecognizedClientException", "The security token is invalid."
+        if unsigned := {name for name in map(str.lower, headers)
+                        if name == "host" or name.startswith("x-amz-")} - set(signed):
+            return "IncompleteSignatureException", f"These must be signed: {sorted(unsigned)}"
         if signature(self.secrets[key_id], scope, signed, body) != fields["Signature"]:
             return "InvalidSignatureException", f"The Canonical String should have been {signed}"
         if headers["x-amz-security-token"] != self.tokens.get(key_id):
@@ -73,13 +89,21 @@ class AwsFront:
         sent = datetime.strptime(signed["x-amz-date"], DATE_FORMAT).replace(tzinfo=timezone.utc)
         if abs(sent.timestamp() - time.time()) > SKEW_LIMIT_S:
             return "InvalidSignatureException", "Signature expired"
-        return self.error and (self.error, "Refused for the test")
+        return None
 
     def answer(self, headers, body):
         operation = headers["x-amz-target"].partition(".")[2]
         self.requests.append((operation, json.loads(body)))
         if error := self.objection(headers, body):
-            return 400, {"__type": f"com.amazon.coral.service#{error[0]}", "message": error[1]}
+            return 400, _error(*error)
+        fault = self.fault(operation)
+        if not fault:
+            return self.pass_on(headers, body)
+        if fault.takes_effect:
+            self.pass_on(headers, body)
+        return fault.status, _error(fault.type, "Refused for the test")
+
+    def pass_on(self, headers, body):
         emulator = http.client.HTTPConnection("127.0.0.1", self.emulator_port, timeout=60)
         emulator.request("POST", "/", body, dict(headers))
         with emulator.getresponse() as response:
@@ -87,6 +111,10 @@ class AwsFront:
         emulator.close()
         reply.get("Table", {}).update(self.description)
         return response.status, reply
+
+
+def _error(kind, message):
+    return {"__type": f"com.amazon.coral.service#{kind}", "message": message}
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -97,10 +125,11 @@ class _Handler(BaseHTTPRequestHandler):
         body = self.rfile.read(int(self.headers["content-length"]))
         status, reply = self.server.front.answer(self.headers, body)
         text = json.dumps(reply).encode()
-        self.send_response(status)
+        self.close_connection = status is None
+        self.send_response(status or 200)
         self.send_header("Content-Length", len(text))
         self.end_headers()
-        self.wfile.write(text)
+        self.wfile.write(text if status else text[:1])
 
     def log_message(self, *_):
         pass

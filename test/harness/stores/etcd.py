@@ -1,6 +1,7 @@
 import base64
 import json
 import shutil
+import subprocess
 import urllib.request
 
 from .base import USER, Store, free_port
@@ -53,6 +54,25 @@ class EtcdStore(Store):
         self.call("auth/user/grant", user=USER, role=USER)
         self.call("auth/enable")
         self.secured = True
+
+    def save_snapshot(self):
+        login = ["--user", "root:admin"] if self.secured else []
+        self._etcdctl("--endpoints", f"127.0.0.1:{self.port}", *login, "snapshot", "save", "saved")
+
+    def restore_snapshot(self):
+        """As a new cluster, which is what the manual asks for."""
+        self.kill()
+        shutil.rmtree(self.dir / "data")
+        self.cluster_token += "-restored"
+        peer = f"http://127.0.0.1:{self.peer_port}"
+        self._etcdctl("snapshot", "restore", "saved", "--name", "store", "--data-dir", "data",
+                      "--initial-cluster", f"store={peer}", "--initial-advertise-peer-urls", peer,
+                      "--initial-cluster-token", self.cluster_token)
+        self.start()
+
+    def _etcdctl(self, *words):
+        subprocess.run([shutil.which("etcdctl"), *words], cwd=self.dir, env=self.environment(),
+                       check=True, capture_output=True)
 
     def calls_of(self, method):
         """How often the gRPC method has been called since the start."""

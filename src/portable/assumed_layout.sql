@@ -188,7 +188,7 @@ $$;
 
 -- IMMUTABLE so that it runs when a call is planned, and never for a row. A restore has check_function_bodies off.
 CREATE FUNCTION _snowflake.assumed_layout(callee text) RETURNS snowflake_layout
-LANGUAGE plpgsql IMMUTABLE PARALLEL SAFE SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql IMMUTABLE PARALLEL SAFE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     statement text;
 BEGIN
@@ -212,7 +212,7 @@ $$;
 -- writes to a table with other times fails. A multi-row INSERT plans it for each row, and even fetching a long
 -- statement's text is slow. So only the first few calls that are planned for a client's statement look at that.
 CREATE FUNCTION _snowflake.assumed_generator() RETURNS _snowflake.parsed_layout
-LANGUAGE plpgsql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql IMMUTABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     started text := extract(epoch FROM statement_timestamp());
     tally text := coalesce(current_setting('snowflake_portable.planned_calls', true), '');  -- started, and a + for each
@@ -245,6 +245,17 @@ LANGUAGE sql IMMUTABLE RETURN hashtext('snowflake portable edition');
 CREATE FUNCTION _snowflake.outdate_plans() RETURNS void
 LANGUAGE sql SET search_path = pg_catalog, pg_temp AS 'GRANT USAGE ON SCHEMA _snowflake TO PUBLIC';
 
+-- IMMUTABLE so that a connection reads them once, and again after outdate_plans().
+CREATE FUNCTION _snowflake.announced_fields() RETURNS text[]
+LANGUAGE plpgsql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF pg_is_in_recovery() THEN  -- a standby cannot read the table
+        RETURN '{}'::text[];
+    END IF;
+    RETURN ARRAY(SELECT unnest(a.fields) FROM _snowflake.announcements a WHERE a.made_in = _snowflake.database_oid());
+END
+$$;
+
 -- A plan that assumed the default layout does not notice a new column. So the first statement that generates in
 -- such a column's layout outdates all plans. It waits for nobody, and if it cannot be done now a later one does it.
 CREATE FUNCTION _snowflake.announce_fields() RETURNS void
@@ -252,14 +263,12 @@ LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET lock
 DECLARE
     fields text[];
 BEGIN
-    fields := ARRAY(SELECT unnest(_snowflake.other_fields(_snowflake.parse(l.layout)))
-                    FROM (SELECT DISTINCT layout FROM _snowflake.column_layouts()) l
-                    UNION SELECT unnest(_snowflake.announced_fields()) ORDER BY 1);
+    fields := ARRAY(SELECT DISTINCT unnest(_snowflake.other_fields(_snowflake.parse(l.layout)))
+                    FROM (SELECT DISTINCT layout FROM _snowflake.column_layouts()) l);
     IF fields <@ _snowflake.announced_fields() OR NOT pg_try_advisory_xact_lock(_snowflake.edition_lock(), 0) THEN
         RETURN;
     END IF;
-    EXECUTE format('CREATE OR REPLACE FUNCTION _snowflake.announced_fields() RETURNS text[] LANGUAGE sql IMMUTABLE'
-                   ' RETURN %L::text[]', fields);
+    INSERT INTO _snowflake.announcements VALUES (_snowflake.database_oid(), fields);
     PERFORM _snowflake.outdate_plans();
 EXCEPTION WHEN OTHERS THEN  -- a read-only transaction, or an event trigger's refusal, must not fail the statement
     RETURN;
@@ -268,7 +277,7 @@ $$;
 
 -- parse(), for the generator.
 CREATE FUNCTION _snowflake.announced(layout text) RETURNS _snowflake.parsed_layout
-LANGUAGE plpgsql IMMUTABLE STRICT SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql IMMUTABLE STRICT SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     parsed _snowflake.parsed_layout := _snowflake.parse(layout);
 BEGIN

@@ -9,7 +9,7 @@ LANGUAGE sql IMMUTABLE PARALLEL SAFE RETURN CASE WHEN tick <= (layout).last_tick
 
 -- The lowest valid ID whose time is at or after `ms`, or NULL. With no operator it needs no costly SET search_path.
 CREATE FUNCTION _snowflake.first_id_from(ms bigint, layout _snowflake.parsed_layout) RETURNS bigint
-LANGUAGE plpgsql IMMUTABLE STRICT PARALLEL SAFE AS $$
+LANGUAGE plpgsql IMMUTABLE STRICT PARALLEL SAFE SECURITY DEFINER AS $$
 DECLARE
     tick bigint := _snowflake.first_tick_from(ms, layout);
 BEGIN
@@ -41,7 +41,7 @@ RETURN CASE WHEN ts IS NOT NULL AND layout IS NOT NULL
 -- Old keys are below every bound, so `id < snowflake_min_id(t)` would take their rows for older than any t. For a
 -- statement that is written so, this gives the time from which that is true; otherwise NULL. It runs in planning.
 CREATE FUNCTION _snowflake.settled_from() RETURNS timestamptz
-LANGUAGE plpgsql IMMUTABLE PARALLEL SAFE SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql IMMUTABLE PARALLEL SAFE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     bound CONSTANT text := '(?:\(\s*select\s+)?(?:[\w"]+\.)?"?snowflake_m(?:in|ax)_id"?\s*';
     statement text;
@@ -129,7 +129,7 @@ $$;
 
 CREATE FUNCTION _snowflake.compose_parsed(
     ts timestamptz, worker int, sequence int, layout _snowflake.parsed_layout, datacenter int) RETURNS bigint
-LANGUAGE plpgsql IMMUTABLE STRICT PARALLEL SAFE SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql IMMUTABLE STRICT PARALLEL SAFE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     elapsed_ms bigint := floor(_snowflake.unix_ms(ts))::bigint - layout.epoch_ms;
 BEGIN

@@ -8,7 +8,7 @@ CREATE FUNCTION _snowflake.holds(layout _snowflake.parsed_layout, id bigint) RET
 LANGUAGE sql IMMUTABLE PARALLEL SAFE RETURN id >= 0 AND _snowflake.has_room(layout, id);
 
 CREATE FUNCTION _snowflake.refuse_id(id bigint, layout _snowflake.parsed_layout) RETURNS int
-LANGUAGE plpgsql IMMUTABLE STRICT PARALLEL SAFE COST 1 SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql IMMUTABLE STRICT PARALLEL SAFE COST 1 SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     RAISE numeric_value_out_of_range USING
         MESSAGE = format('ID %s is %s', id, CASE WHEN id < 0 THEN 'negative' ELSE 'too wide for its layout' END),
@@ -35,7 +35,7 @@ RETURN (layout).epoch_ms + CASE (layout).tick_ms WHEN 1 THEN id >> (layout).time
                                 ELSE (id >> (layout).time_shift) * (layout).tick_ms END;
 
 CREATE FUNCTION _snowflake.exact_time_of(id bigint, layout _snowflake.parsed_layout) RETURNS timestamptz
-LANGUAGE plpgsql IMMUTABLE STRICT PARALLEL SAFE COST 1 SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql IMMUTABLE STRICT PARALLEL SAFE COST 1 SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     IF NOT _snowflake.holds(layout, id) THEN
         PERFORM _snowflake.refuse_id(id, layout);

@@ -11,6 +11,9 @@ DECLARE
     caller_path pg_catalog.text := pg_catalog.current_setting('search_path');
     target pg_catalog.name := pg_catalog.current_schema();
     installed_in pg_catalog.name;
+    is_first_run pg_catalog.bool;
+    old_routines pg_catalog.oid[];
+    public_names pg_catalog.name[];
     obstacle record;
     part pg_catalog.text;
 BEGIN
@@ -46,17 +49,26 @@ BEGIN
             DETAIL = obstacle.detail, HINT = obstacle.hint;
     END IF;
 
+    is_first_run := to_regtype('_snowflake.parsed_layout') IS NULL;
+    old_routines := ARRAY(SELECT p.oid FROM pg_proc p WHERE starts_with(p.proname, 'snowflake_'));
     PERFORM set_config('search_path', format('%I, pg_temp', target), true);
     FOREACH part IN ARRAY ARRAY[
 @PARTS@
     ] LOOP
+        public_names := public_names
+            || ARRAY(SELECT m[1]::name FROM regexp_matches(part, '^CREATE FUNCTION (snowflake_[a-z_]+)', 'gn') m);
         -- A first run replaces nothing: a function that has one of our names is somebody's own.
-        IF installed_in IS NOT NULL THEN
+        IF NOT is_first_run THEN
             part := replace(part, E'\nCREATE FUNCTION', E'\nCREATE OR REPLACE FUNCTION');
             part := replace(part, E'\nCREATE VIEW', E'\nCREATE OR REPLACE VIEW');
         END IF;
         EXECUTE part;
     END LOOP;
+    EXECUTE format('CREATE OR REPLACE FUNCTION _snowflake.public_names() RETURNS name[] LANGUAGE sql IMMUTABLE'
+                   ' RETURN %L::name[]', ARRAY(SELECT DISTINCT unnest(public_names) ORDER BY 1));
+    PERFORM _snowflake.set_privileges(
+        ARRAY(SELECT r.routine FROM _snowflake.public_routines() r WHERE r.routine <> ALL (old_routines)));
+    PERFORM _snowflake.forget_dropped_tables();
     PERFORM _snowflake.find_old_keys();
     COMMENT ON SCHEMA _snowflake IS 'Internals of snowflake @VERSION@, portable edition';
     PERFORM set_config('search_path', caller_path, true);

@@ -38,6 +38,8 @@ DO $$
 BEGIN
     IF to_regoperator('=(snowflake_layout, snowflake_layout)') IS NULL THEN
         CREATE OPERATOR = (LEFTARG = snowflake_layout, RIGHTARG = snowflake_layout, FUNCTION = _snowflake.layout_eq);
+    END IF;
+    IF to_regoperator('<>(snowflake_layout, snowflake_layout)') IS NULL THEN
         CREATE OPERATOR <> (LEFTARG = snowflake_layout, RIGHTARG = snowflake_layout, FUNCTION = _snowflake.layout_ne);
     END IF;
 END

@@ -2,7 +2,7 @@
 -- A SET search_path would add much to the cost of an ID. So this body has no operator and no bare name, and
 -- leaves the arithmetic to functions whose names were resolved when they were created.
 -- The layout is spelt out so that the expanded call reads each field directly, which saves a tenth of the cost.
-CREATE FUNCTION _snowflake.next_id(layout _snowflake.parsed_layout, worker int) RETURNS bigint
+CREATE FUNCTION _snowflake.issue_id(layout _snowflake.parsed_layout, worker _snowflake.chosen_worker) RETURNS bigint
 LANGUAGE plpgsql SECURITY DEFINER AS $$
 DECLARE
     mark_us bigint := _snowflake.mark_us();
@@ -21,12 +21,20 @@ BEGIN
 END
 $$;
 
+-- Calls that are under way while release 0.2.0 is updated run this, so it must stay in PL/pgSQL.
+CREATE FUNCTION _snowflake.next_id(layout _snowflake.parsed_layout, worker int) RETURNS bigint
+LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN _snowflake.issue_id(layout, worker);
+END
+$$;
+
 CREATE FUNCTION snowflake_nextval() RETURNS bigint
-LANGUAGE sql VOLATILE RETURN _snowflake.next_id(_snowflake.assumed_generator(), NULL);
+LANGUAGE sql VOLATILE RETURN _snowflake.issue_id(_snowflake.assumed_generator(), NULL);
 
 CREATE FUNCTION snowflake_nextval(layout snowflake_layout) RETURNS bigint
 LANGUAGE sql VOLATILE
-RETURN CASE WHEN layout IS NOT NULL THEN _snowflake.next_id(_snowflake.announced(layout), NULL) END;
+RETURN CASE WHEN layout IS NOT NULL THEN _snowflake.issue_id(_snowflake.announced(layout), NULL) END;
 
 CREATE FUNCTION snowflake_nextval(layout snowflake_layout, worker int) RETURNS bigint
 LANGUAGE sql VOLATILE
@@ -34,7 +42,7 @@ RETURN CASE WHEN layout IS NOT NULL AND worker IS NOT NULL
             THEN _snowflake.next_id(_snowflake.announced(layout), worker) END;
 
 CREATE FUNCTION snowflake_nextvals(count bigint, layout snowflake_layout DEFAULT 'default') RETURNS SETOF bigint
-LANGUAGE plpgsql VOLATILE STRICT SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql VOLATILE STRICT SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     parsed _snowflake.parsed_layout := _snowflake.announced(layout);
 BEGIN
@@ -43,7 +51,7 @@ BEGIN
             MESSAGE = format('count %s is negative', count), HINT = 'Ask for zero or more IDs.';
     END IF;
     WHILE count > 0 LOOP
-        RETURN NEXT _snowflake.next_id(parsed, NULL);
+        RETURN NEXT _snowflake.issue_id(parsed, NULL);
         count := count - 1;
     END LOOP;
 END
@@ -61,5 +69,8 @@ EXCEPTION WHEN object_not_in_prerequisite_state THEN
 END
 $$;
 
+CREATE FUNCTION _snowflake.reset_clock_as_owner(_snowflake.reset_permit) RETURNS tstzrange
+LANGUAGE sql VOLATILE STRICT SECURITY DEFINER RETURN _snowflake.reset_clock();
+
 CREATE FUNCTION snowflake_reset_clock() RETURNS tstzrange
-LANGUAGE sql VOLATILE RETURN _snowflake.reset_clock();
+LANGUAGE sql VOLATILE RETURN _snowflake.reset_clock_as_owner(true);

@@ -19,54 +19,100 @@ LANGUAGE sql STABLE RETURN (SELECT pg_has_role(c.relowner, 'USAGE') FROM pg_clas
 CREATE FUNCTION _snowflake.edition_owner() RETURNS oid
 LANGUAGE sql STABLE RETURN (SELECT c.relowner FROM pg_class c WHERE c.oid = '_snowflake.old_key_records'::regclass);
 
-CREATE FUNCTION _snowflake.end_of_old_keys(layout _snowflake.parsed_layout) RETURNS bigint
-LANGUAGE plpgsql IMMUTABLE STRICT PARALLEL SAFE COST 1 SET search_path = pg_catalog, pg_temp AS $$
+-- Layouts that give each value the same time share their old keys.
+CREATE FUNCTION _snowflake.times_of(layout _snowflake.parsed_layout) RETURNS text
+LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN (layout).epoch_ms::text || ' ' || (layout).tick_ms::text || ' ' || (layout).time_shift::text;
+
+-- IMMUTABLE so that a connection reads them once, and again after outdate_plans(). Parallel workers run this, so it
+-- cannot use read_state(). A row with an xmax may have been replaced since the snapshot, and the function's body is
+-- never behind.
+CREATE FUNCTION _snowflake.planned_old_keys() RETURNS _snowflake.old_key_set
+LANGUAGE plpgsql IMMUTABLE PARALLEL SAFE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    stored record;
 BEGIN
-    RETURN coalesce(upper(_snowflake.old_key_ranges(layout)), 0);
+    IF pg_relation_size(to_regclass('_snowflake.own_state')) > 0 THEN  -- a restore has not made it, or not filled it
+        SELECT s.old_keys INTO stored FROM _snowflake.own_state s WHERE s.xmax = 0;
+        IF FOUND THEN
+            RETURN stored.old_keys;
+        END IF;
+    END IF;
+    RETURN _snowflake.dumped_old_keys();
 END
 $$;
+
+CREATE FUNCTION _snowflake.end_of_all_old_keys() RETURNS bigint
+LANGUAGE plpgsql IMMUTABLE PARALLEL SAFE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN (_snowflake.planned_old_keys()).end_of_all;
+END
+$$;
+
+CREATE FUNCTION _snowflake.old_key_ranges(layout _snowflake.parsed_layout) RETURNS int8multirange
+LANGUAGE plpgsql IMMUTABLE PARALLEL SAFE COST 1 SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN coalesce((_snowflake.planned_old_keys()).keys[
+        array_position((_snowflake.planned_old_keys()).times, _snowflake.times_of(layout))], '{}');
+END
+$$;
+
+CREATE FUNCTION _snowflake.end_of_old_keys(layout _snowflake.parsed_layout) RETURNS bigint
+LANGUAGE sql IMMUTABLE PARALLEL SAFE RETURN coalesce(upper(_snowflake.old_key_ranges(layout)), 0);
 
 -- All values below this one are old keys. NULL if the layout has none.
 CREATE FUNCTION _snowflake.end_of_small_keys(layout _snowflake.parsed_layout) RETURNS bigint
-LANGUAGE plpgsql IMMUTABLE STRICT PARALLEL SAFE COST 1 SET search_path = pg_catalog, pg_temp AS $$
-BEGIN
-    RETURN lower('{(,)}'::int8multirange - _snowflake.old_key_ranges(layout));
-END
+LANGUAGE sql IMMUTABLE PARALLEL SAFE RETURN lower('{(,)}'::int8multirange - _snowflake.old_key_ranges(layout));
+
+-- A wrong false only costs time, so layouts are told apart only where some old keys are large.
+CREATE FUNCTION _snowflake.is_past_old_keys(id bigint, layout _snowflake.parsed_layout) RETURNS boolean
+LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN CASE WHEN _snowflake.end_of_all_old_keys() > 2147483648
+            THEN id >= _snowflake.end_of_all_old_keys() OR id >= _snowflake.end_of_old_keys(layout)
+            ELSE id >= greatest(_snowflake.end_of_all_old_keys(), 0) END;
+
+CREATE FUNCTION _snowflake.is_old_key(id bigint, layout _snowflake.parsed_layout) RETURNS boolean
+LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN _snowflake.end_of_all_old_keys() IS NOT NULL
+    AND (id < _snowflake.end_of_small_keys(layout) OR id <@ _snowflake.old_key_ranges(layout));
+
+-- Some old keys, and those of the record.
+CREATE FUNCTION _snowflake.with_recorded_keys(known _snowflake.old_key_set) RETURNS _snowflake.old_key_set
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT ROW(array_agg(times ORDER BY times), array_agg(keys ORDER BY times),
+               max(upper(keys)))::_snowflake.old_key_set
+    FROM (SELECT k.times COLLATE "C", range_agg(one_range)
+          FROM (SELECT _snowflake.times_of(_snowflake.parse(r.layout)), r.keys FROM _snowflake.old_key_records r
+                UNION ALL
+                SELECT * FROM unnest(known.times, known.keys)) k (times, keys), unnest(k.keys) one_range
+          GROUP BY 1) by_times (times, keys)
+    HAVING count(*) > 0
 $$;
 
--- Writes the record into the bodies of three functions, which the planner folds into the decoders.
 CREATE FUNCTION _snowflake.publish_old_keys() RETURNS void
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-    definition CONSTANT text := 'CREATE OR REPLACE FUNCTION _snowflake.%s(%s layout _snowflake.parsed_layout)'
-                                ' RETURNS %s LANGUAGE sql IMMUTABLE PARALLEL SAFE RETURN %s';
-    ranges text;
-    end_of_all bigint;
-    has_gaps boolean;
 BEGIN
     IF current_setting('transaction_isolation') <> 'read committed' THEN  -- an old snapshot would miss records
         RAISE object_not_in_prerequisite_state USING MESSAGE = 'recording old keys needs a READ COMMITTED transaction',
             HINT = 'Begin it with BEGIN ISOLATION LEVEL READ COMMITTED.';
     END IF;
     PERFORM pg_advisory_xact_lock(_snowflake.edition_lock(), 0);
-    SELECT string_agg(format('WHEN %s THEN %L', times, keys), ' ' ORDER BY times),
-           max(upper(keys)), bool_or(keys <> int8multirange(int8range(NULL, upper(keys))))
-    INTO ranges, end_of_all, has_gaps
-    FROM (SELECT format('(layout).epoch_ms = %L AND (layout).tick_ms = %s AND (layout).time_shift = %s',
-                        l.epoch_ms, l.tick_ms, l.time_shift), range_agg(one_range)
-          FROM _snowflake.old_key_records r, _snowflake.parse(r.layout) l, unnest(r.keys) one_range
-          GROUP BY 1) by_times (times, keys);
-    IF ranges IS NOT NULL THEN
-        EXECUTE format(definition, 'old_key_ranges', '', 'int8multirange',
-                       format('CASE %s ELSE int8multirange() END', ranges));
-        -- A wrong false only costs time, so layouts are told apart only where some old keys are large.
-        EXECUTE format(definition, 'is_past_old_keys', 'id bigint,', 'boolean', concat(
-            'id >= ', greatest(end_of_all, 0),
-            CASE WHEN end_of_all > 2 ^ 31 THEN ' OR id >= _snowflake.end_of_old_keys(layout)' END));
-        EXECUTE format(definition, 'is_old_key', 'id bigint,', 'boolean', concat(
-            'id < _snowflake.end_of_small_keys(layout)',
-            CASE WHEN has_gaps THEN ' OR id <@ _snowflake.old_key_ranges(layout)' END));
-        PERFORM _snowflake.outdate_plans();
+    PERFORM _snowflake.store_state(
+        (_snowflake.read_state()).worker, _snowflake.with_recorded_keys(_snowflake.planned_old_keys()));
+END
+$$;
+
+-- For records that came with a dump's data, and that its schema did not know.
+CREATE FUNCTION _snowflake.publish_missing_old_keys() RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    missing int8multirange := (
+        SELECT range_agg(one_range) FROM _snowflake.old_key_records r,
+            unnest(r.keys - _snowflake.old_key_ranges(_snowflake.parse(r.layout))) one_range);
+BEGIN
+    IF missing IS NOT NULL THEN
+        PERFORM _snowflake.publish_old_keys();
+        PERFORM _snowflake.forget_times(missing);
     END IF;
 END
 $$;

@@ -119,7 +119,7 @@ $$;
 
 -- For a constant, the planner calls this once and keeps the result.
 CREATE FUNCTION _snowflake.parse(layout text) RETURNS _snowflake.parsed_layout
-LANGUAGE plpgsql IMMUTABLE STRICT PARALLEL SAFE AS $$
+LANGUAGE plpgsql IMMUTABLE STRICT PARALLEL SAFE SECURITY DEFINER AS $$
 BEGIN
     RETURN coalesce(_snowflake.preset(layout), _snowflake.parse_pairs(layout));
 END

@@ -13,7 +13,7 @@ DECLARE
     detail text;
     hint text;
 BEGIN
-    worker_id := _snowflake.worker_number();
+    worker_id := (_snowflake.read_state()).worker;
     worker_source := 'snowflake_set_worker';
     lead := greatest(reached_us - now_us, 0) / 1000 * interval '1 ms';
     mark := _snowflake.time_at(nullif(mark_us, 0) / 1000 + 1);

@@ -1,50 +1,64 @@
--- What a second run must leave as it is.
+-- What a second run must leave as it is. Whatever was outside _snowflake may have been dropped since the first.
 DO $$
 BEGIN
     IF to_regnamespace('_snowflake') IS NULL THEN
         CREATE SCHEMA _snowflake;
-    ELSIF to_regtype('_snowflake.layout') IS NOT NULL THEN
-        IF to_regproc('_snowflake.add_partition') IS NOT NULL THEN  -- release 0.2.0 had these
-            DROP FUNCTION _snowflake.add_partition, _snowflake.default_partition_holding,
-                _snowflake.check_rows_can_move, _snowflake.holds_old_keys(regclass, name, bigint);
-        END IF;
-        RETURN;
     END IF;
 
-    -- Only a superuser can make a base type. A CHECK here would keep the planner from treating a layout as a
-    -- constant, and so have it parsed for every row.
-    CREATE DOMAIN snowflake_layout AS text;
-    CREATE DOMAIN _snowflake.layout AS snowflake_layout;
+    IF to_regtype('_snowflake.layout') IS NULL THEN
+        -- Only a superuser can make a base type. A CHECK here would keep the planner from treating a layout as a
+        -- constant, and so have it parsed for every row.
+        CREATE DOMAIN snowflake_layout AS text;
+        CREATE DOMAIN _snowflake.layout AS snowflake_layout;
+    END IF;
 
-    -- A field that the layout lacks has 0 bits and a shift of 0.
-    CREATE TYPE _snowflake.parsed_layout AS (
-        epoch_ms bigint, tick_ms int, last_tick bigint, last_id bigint,
-        time_bits int, datacenter_bits int, worker_bits int, process_bits int, sequence_bits int,
-        time_shift int, datacenter_shift int, worker_shift int, process_shift int, sequence_shift int);
-    CREATE TYPE _snowflake.parts AS (ts timestamptz, datacenter int, worker int, process int, sequence int);
+    IF to_regtype('_snowflake.parsed_layout') IS NULL THEN
+        -- A field that the layout lacks has 0 bits and a shift of 0.
+        CREATE TYPE _snowflake.parsed_layout AS (
+            epoch_ms bigint, tick_ms int, last_tick bigint, last_id bigint,
+            time_bits int, datacenter_bits int, worker_bits int, process_bits int, sequence_bits int,
+            time_shift int, datacenter_shift int, worker_shift int, process_shift int, sequence_shift int);
+        CREATE TYPE _snowflake.parts AS (ts timestamptz, datacenter int, worker int, process int, sequence int);
+    END IF;
 
-    -- snowflake_set_worker() changes these two.
-    CREATE TYPE _snowflake.witness AS (moved int);
-    CREATE FUNCTION _snowflake.worker_number() RETURNS int LANGUAGE sql IMMUTABLE RETURN NULL::int;
+    IF to_regtype('_snowflake.old_key_set') IS NULL THEN
+        -- The old keys for each times_of() a layout, and a value above them all. NULL if there are none.
+        CREATE TYPE _snowflake.old_key_set AS (times text[], keys int8multirange[], end_of_all bigint);
+    END IF;
+
+    IF to_regclass('_snowflake.old_key_records') IS NULL THEN
+        -- A row for each widened key, and for each column of its family.
+        CREATE TABLE _snowflake.old_key_records (
+            tbl regclass, col name, layout text, PRIMARY KEY (tbl, col, layout),
+            is_key boolean NOT NULL, keys int8multirange NOT NULL, older_than timestamptz NOT NULL);
+    END IF;
+
+    IF to_regclass('_snowflake.announcements') IS NULL THEN
+        -- Losing a row does no harm, and a logical replica is not sent any.
+        CREATE UNLOGGED TABLE _snowflake.announcements (made_in oid NOT NULL, fields text[] NOT NULL);
+    END IF;
+
+    IF to_regproc('_snowflake.dumped_old_keys') IS NULL THEN  -- store_state() writes its body
+        CREATE FUNCTION _snowflake.dumped_old_keys() RETURNS _snowflake.old_key_set
+            LANGUAGE sql STABLE PARALLEL SAFE RETURN NULL::_snowflake.old_key_set;
+    END IF;
 END
 $$;
 
--- Release 0.2.0 had none of these. The functions' bodies are written anew as the database changes.
+-- What only release 0.2.0 had. A reset of its schema has taken some of it already.
 DO $$
+DECLARE
+    routine regprocedure;
 BEGIN
-    IF to_regclass('_snowflake.old_key_records') IS NOT NULL THEN
-        RETURN;
-    END IF;
-    -- A row for each widened key, and for each column of its family.
-    CREATE TABLE _snowflake.old_key_records (
-        tbl regclass, col name, layout text, PRIMARY KEY (tbl, col, layout),
-        is_key boolean NOT NULL, keys int8multirange NOT NULL, older_than timestamptz NOT NULL);
-    CREATE FUNCTION _snowflake.old_key_ranges(layout _snowflake.parsed_layout) RETURNS int8multirange
-        LANGUAGE sql IMMUTABLE PARALLEL SAFE RETURN '{}'::int8multirange;
-    CREATE FUNCTION _snowflake.is_past_old_keys(id bigint, layout _snowflake.parsed_layout) RETURNS boolean
-        LANGUAGE sql IMMUTABLE PARALLEL SAFE RETURN id >= 0;
-    CREATE FUNCTION _snowflake.is_old_key(id bigint, layout _snowflake.parsed_layout) RETURNS boolean
-        LANGUAGE sql IMMUTABLE PARALLEL SAFE RETURN false;
-    CREATE FUNCTION _snowflake.announced_fields() RETURNS text[] LANGUAGE sql IMMUTABLE RETURN '{}'::text[];
+    FOR routine IN
+        SELECT p.oid FROM pg_proc p
+        WHERE p.pronamespace = '_snowflake'::regnamespace AND to_regtype('_snowflake.witness') IS NOT NULL
+            AND p.proname IN ('add_partition', 'default_partition_holding', 'check_rows_can_move', 'holds_old_keys')
+    LOOP
+        EXECUTE format('DROP FUNCTION %s', routine);
+    END LOOP;
 END
 $$;
+
+CREATE FUNCTION _snowflake.database_oid() RETURNS oid
+LANGUAGE sql STABLE RETURN (SELECT d.oid FROM pg_database d WHERE d.datname = current_database());

@@ -26,7 +26,7 @@ END
 $$;
 
 CREATE FUNCTION snowflake_encode(id bigint, format text) RETURNS text
-LANGUAGE plpgsql IMMUTABLE STRICT PARALLEL SAFE SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql IMMUTABLE STRICT PARALLEL SAFE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     form record := _snowflake.text_format(format COLLATE "C");
     radix int := length(form.digits);
@@ -62,7 +62,7 @@ END
 $$;
 
 CREATE FUNCTION snowflake_decode(text text, format text) RETURNS bigint
-LANGUAGE plpgsql IMMUTABLE STRICT PARALLEL SAFE SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql IMMUTABLE STRICT PARALLEL SAFE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     form record := _snowflake.text_format(format COLLATE "C");
     body pg_catalog.text COLLATE "C" := _snowflake.plain_digits(left($1, 257) COLLATE "C", form.name);

@@ -1,38 +1,58 @@
--- The worker number is a constant in the body of _snowflake.worker_number(), with a note of where it was given.
--- So a call reads no table, a new number reaches open connections as any change of a function does, and a dump
--- carries a number that is good nowhere else.
+-- The worker number, which own_state.sql stores.
 
-CREATE FUNCTION _snowflake.database_oid() RETURNS oid
-LANGUAGE sql STABLE RETURN (SELECT d.oid FROM pg_database d WHERE d.datname = current_database());
+-- Release 0.2.0 had the number in the body of worker_number().
+DO $$
+BEGIN
+    IF to_regtype('_snowflake.witness') IS NOT NULL THEN
+        PERFORM _snowflake.store_state(_snowflake.worker_number(), _snowflake.dumped_old_keys());
+        DROP FUNCTION _snowflake.worker_number, _snowflake.number_if_at_home, _snowflake.has_witness;
+        DROP TYPE _snowflake.witness;
+    END IF;
+END
+$$;
 
--- Giving a number drops this type's attribute and adds it again, which makes it attribute number 2. pg_upgrade
--- keeps that, and a restore makes it number 1 again. No identifier would do: clusters made from one image share
--- their system identifier, and can hand out the same OIDs.
--- has_column_privilege() is NULL for a number that is not in use, whatever the transaction's snapshot.
-CREATE FUNCTION _snowflake.has_witness() RETURNS boolean
-LANGUAGE sql STABLE
-RETURN has_column_privilege(to_regclass('_snowflake.witness'), 2::smallint, 'SELECT') IS NOT NULL;
+-- IMMUTABLE so that they run when a connection plans its first call, and again after outdate_plans().
+CREATE FUNCTION _snowflake.planned_worker() RETURNS int
+LANGUAGE sql IMMUTABLE RETURN (_snowflake.read_state()).worker;
 
--- The OID tells a database from one made with it as the template.
--- IMMUTABLE so that it runs when a connection plans its first call. A connection never changes its database.
-CREATE FUNCTION _snowflake.number_if_at_home(worker int, given_in oid) RETURNS int
-LANGUAGE sql IMMUTABLE
-RETURN CASE WHEN _snowflake.has_witness() AND _snowflake.database_oid() = given_in THEN worker END;
+CREATE FUNCTION _snowflake.plan_is_outdated() RETURNS boolean
+LANGUAGE sql IMMUTABLE RETURN (_snowflake.read_state()).is_outdated;
 
-CREATE FUNCTION snowflake_set_worker(n int) RETURNS void
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+-- For a plan that was made under an old snapshot. The first call with a newer one has it made again.
+CREATE FUNCTION _snowflake.reread_worker() RETURNS int
+LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    stored record := _snowflake.read_state();
+BEGIN
+    IF NOT stored.is_outdated THEN
+        DISCARD PLANS;
+    END IF;
+    RETURN stored.worker;
+END
+$$;
+
+-- The planner leaves a constant of this.
+CREATE FUNCTION _snowflake.worker_number() RETURNS int
+LANGUAGE sql VOLATILE
+RETURN CASE WHEN _snowflake.plan_is_outdated() THEN _snowflake.reread_worker() ELSE _snowflake.planned_worker() END;
+
+-- Every restored database needs this call, so it also mends what a restore can leave wrong.
+CREATE FUNCTION _snowflake.set_worker(n _snowflake.new_worker) RETURNS void
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     IF n IS NULL OR n < 0 THEN
         RAISE invalid_parameter_value USING
             MESSAGE = 'a worker number must be 0 or more', HINT = 'The default layout has room for 0 to 1023.';
     END IF;
-    EXECUTE format('CREATE OR REPLACE FUNCTION _snowflake.worker_number() RETURNS int LANGUAGE sql IMMUTABLE'
-                   ' RETURN _snowflake.number_if_at_home(%s, %L)', n, _snowflake.database_oid());
-    IF NOT _snowflake.has_witness() THEN
-        ALTER TYPE _snowflake.witness DROP ATTRIBUTE moved, ADD ATTRIBUTE moved int;
-    END IF;
+    PERFORM pg_advisory_xact_lock(_snowflake.edition_lock(), 0);
+    PERFORM _snowflake.set_privileges('{}');
+    PERFORM _snowflake.store_state(n, _snowflake.planned_old_keys());
+    PERFORM _snowflake.publish_missing_old_keys();
 END
 $$;
+
+CREATE FUNCTION snowflake_set_worker(n int) RETURNS void
+LANGUAGE sql VOLATILE RETURN _snowflake.set_worker(n);
 
 CREATE FUNCTION _snowflake.worker_fits(layout _snowflake.parsed_layout, worker int) RETURNS boolean
 LANGUAGE sql IMMUTABLE RETURN worker::bigint >> ((layout).worker_bits + (layout).datacenter_bits) = 0;

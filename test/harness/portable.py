@@ -38,3 +38,9 @@ def sequence_script(margin):
                       last_value + {margin})
         FROM pg_sequences WHERE last_value IS NOT NULL \\gexec
     """
+
+
+def schema(server, name):
+    """The lines of a database's schema, as pg_dump writes it."""
+    dump = server.run("pg_dump", "--schema-only", name).stdout
+    return [line for line in dump.splitlines() if not line.startswith(("--", "\\"))]

@@ -1,12 +1,11 @@
 """The current file of the portable edition, run where a release's was."""
 
-import re
 import subprocess
 
 import pytest
 
 from harness import one, portable, refusal, released_source
-from harness.portable import OWNER
+from harness.portable import OWNER, schema
 
 APPLICATION = """
 SELECT snowflake_set_worker(9);
@@ -23,12 +22,6 @@ INSERT = "INSERT INTO orders DEFAULT VALUES RETURNING id"
 @pytest.fixture(scope="module")
 def released_script():
     return subprocess.check_output([released_source("0.2.0") / "scripts/portable"], text=True)
-
-
-def schema(server, name):
-    dump = server.run("pg_dump", "--schema-only", name).stdout
-    dump = re.sub(r"'\d+'::oid", "the database", dump)
-    return [line for line in dump.splitlines() if not line.startswith(("--", "\\"))]
 
 
 def database(server, script):
@@ -133,3 +126,34 @@ def test_an_update_finds_the_keys_that_a_released_script_widened(server, release
         first_id = one(conn, "SELECT max(id) FROM visit")
         assert one(conn, f"SELECT snowflake_record_old_keys('visit', 'id', {first_id})") == 10**17
         assert one(conn, undated) == 2
+
+
+def test_it_installs_over_what_a_reset_left_of_a_release(server, released_script):
+    name = database(server, released_script)
+    server.psql(f"DROP SCHEMA public CASCADE; CREATE SCHEMA public AUTHORIZATION {OWNER}", name)
+    with server.connect(name, OWNER) as conn:
+        conn.execute(portable.script())
+        assert one(conn, "SELECT snowflake_worker(snowflake_nextval())") == 9
+
+
+def test_an_update_closes_what_default_privileges_opened(server, released_script):
+    defaults = "ALTER DEFAULT PRIVILEGES {} ALL ON {} {}"
+    roles = ["pg_monitor", "pg_signal_backend", "pg_read_server_files"]
+    since, until, named = roles
+    with server.connect(portable.empty_database(server), OWNER) as conn:
+        for kind in ["FUNCTIONS", "SEQUENCES"]:
+            conn.execute(defaults.format("GRANT", kind, f"TO {since}, {until}"))
+        conn.execute(released_script)
+        for kind in ["FUNCTIONS", "SEQUENCES"]:
+            conn.execute(defaults.format("REVOKE", kind, f"FROM {until}"))
+        conn.execute(defaults.format("GRANT", "FUNCTIONS", f"TO {named}"))
+        conn.execute(f"""
+            REVOKE ALL ON FUNCTION snowflake_drop_partitions FROM {since};
+            GRANT EXECUTE ON FUNCTION snowflake_nextval(snowflake_layout, int) TO {named};
+            GRANT UPDATE ON SEQUENCE _snowflake.counter TO {named}""")
+        conn.execute(portable.script())
+        assert conn.execute("""
+            SELECT has_function_privilege(r, 'snowflake_nextval(snowflake_layout, int)', 'EXECUTE'),
+                has_sequence_privilege(r, '_snowflake.counter', 'UPDATE')
+            FROM unnest(%s::text[]) r""", [roles]).fetchall() == [
+                (False, False), (False, False), (True, True)]

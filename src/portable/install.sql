@@ -69,6 +69,7 @@ BEGIN
     PERFORM _snowflake.set_privileges(
         ARRAY(SELECT r.routine FROM _snowflake.public_routines() r WHERE r.routine <> ALL (old_routines)));
     PERFORM _snowflake.forget_dropped_tables();
+    PERFORM _snowflake.mend_old_keys();
     PERFORM _snowflake.find_old_keys();
     COMMENT ON SCHEMA _snowflake IS 'Internals of snowflake @VERSION@, portable edition';
     PERFORM set_config('search_path', caller_path, true);

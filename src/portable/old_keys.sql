@@ -42,38 +42,53 @@ BEGIN
 END
 $$;
 
+-- These run whenever a decoder is planned. SQL or a SET search_path would slow that, so they have no bare name.
 CREATE FUNCTION _snowflake.end_of_all_old_keys() RETURNS bigint
-LANGUAGE plpgsql IMMUTABLE PARALLEL SAFE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql IMMUTABLE PARALLEL SAFE SECURITY DEFINER AS $$
 BEGIN
-    RETURN (_snowflake.planned_old_keys()).end_of_all;
+    RETURN greatest((_snowflake.planned_old_keys()).end_of_all, 0);
+END
+$$;
+
+CREATE FUNCTION _snowflake.old_keys_reach(id bigint) RETURNS boolean
+LANGUAGE plpgsql IMMUTABLE PARALLEL SAFE SECURITY DEFINER AS $$
+BEGIN
+    RETURN coalesce((_snowflake.planned_old_keys()).end_of_all OPERATOR(pg_catalog.>) id, false);
 END
 $$;
 
 CREATE FUNCTION _snowflake.old_key_ranges(layout _snowflake.parsed_layout) RETURNS int8multirange
-LANGUAGE plpgsql IMMUTABLE PARALLEL SAFE COST 1 SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql IMMUTABLE PARALLEL SAFE COST 1 SECURITY DEFINER AS $$
 BEGIN
     RETURN coalesce((_snowflake.planned_old_keys()).keys[
-        array_position((_snowflake.planned_old_keys()).times, _snowflake.times_of(layout))], '{}');
+        pg_catalog.array_position((_snowflake.planned_old_keys()).times, _snowflake.times_of(layout))], '{}');
 END
 $$;
 
 CREATE FUNCTION _snowflake.end_of_old_keys(layout _snowflake.parsed_layout) RETURNS bigint
-LANGUAGE sql IMMUTABLE PARALLEL SAFE RETURN coalesce(upper(_snowflake.old_key_ranges(layout)), 0);
+LANGUAGE plpgsql IMMUTABLE PARALLEL SAFE COST 1 SECURITY DEFINER AS $$
+BEGIN
+    RETURN coalesce(pg_catalog.upper(_snowflake.old_key_ranges(layout)), 0);
+END
+$$;
 
 -- All values below this one are old keys. NULL if the layout has none.
 CREATE FUNCTION _snowflake.end_of_small_keys(layout _snowflake.parsed_layout) RETURNS bigint
-LANGUAGE sql IMMUTABLE PARALLEL SAFE RETURN lower('{(,)}'::int8multirange - _snowflake.old_key_ranges(layout));
+LANGUAGE plpgsql IMMUTABLE PARALLEL SAFE COST 1 SECURITY DEFINER AS $$
+BEGIN
+    RETURN pg_catalog.lower(pg_catalog.multirange_minus('{(,)}', _snowflake.old_key_ranges(layout)));
+END
+$$;
 
 -- A wrong false only costs time, so layouts are told apart only where some old keys are large.
 CREATE FUNCTION _snowflake.is_past_old_keys(id bigint, layout _snowflake.parsed_layout) RETURNS boolean
 LANGUAGE sql IMMUTABLE PARALLEL SAFE
-RETURN CASE WHEN _snowflake.end_of_all_old_keys() > 2147483648
-            THEN id >= _snowflake.end_of_all_old_keys() OR id >= _snowflake.end_of_old_keys(layout)
-            ELSE id >= greatest(_snowflake.end_of_all_old_keys(), 0) END;
+RETURN id >= _snowflake.end_of_all_old_keys()
+    OR _snowflake.old_keys_reach(2147483648) AND id >= _snowflake.end_of_old_keys(layout);
 
 CREATE FUNCTION _snowflake.is_old_key(id bigint, layout _snowflake.parsed_layout) RETURNS boolean
 LANGUAGE sql IMMUTABLE PARALLEL SAFE
-RETURN _snowflake.end_of_all_old_keys() IS NOT NULL
+RETURN _snowflake.old_keys_reach(-1)
     AND (id < _snowflake.end_of_small_keys(layout) OR id <@ _snowflake.old_key_ranges(layout));
 
 -- Some old keys, and those of the record.
@@ -102,8 +117,8 @@ BEGIN
 END
 $$;
 
--- For records that came with a dump's data, and that its schema did not know.
-CREATE FUNCTION _snowflake.publish_missing_old_keys() RETURNS void
+-- Publishes the records that came as data, and writes dumped_old_keys() again if a schema diff has changed it.
+CREATE FUNCTION _snowflake.mend_old_keys() RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     missing int8multirange := (
@@ -113,6 +128,8 @@ BEGIN
     IF missing IS NOT NULL THEN
         PERFORM _snowflake.publish_old_keys();
         PERFORM _snowflake.forget_times(missing);
+    ELSIF _snowflake.dumped_old_keys() IS DISTINCT FROM _snowflake.planned_old_keys() THEN
+        PERFORM _snowflake.store_state((_snowflake.read_state()).worker, _snowflake.planned_old_keys());
     END IF;
 END
 $$;

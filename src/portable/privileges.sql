@@ -99,7 +99,7 @@ BEGIN
     GRANT USAGE ON SCHEMA _snowflake TO PUBLIC;
     GRANT EXECUTE ON ALL ROUTINES IN SCHEMA _snowflake TO PUBLIC;
     GRANT SELECT ON _snowflake.own_state, _snowflake.announcements, _snowflake.old_key_records TO PUBLIC;
-    GRANT INSERT, UPDATE (keys, older_than) ON _snowflake.old_key_records TO PUBLIC;  -- its trigger checks each row
+    GRANT INSERT, UPDATE (older_than) ON _snowflake.old_key_records TO PUBLIC;  -- its trigger checks each row
     GRANT SELECT ON SEQUENCE _snowflake.last_id TO PUBLIC;  -- lastval() asks for it
 END
 $$;

@@ -69,7 +69,6 @@ BEGIN
             HINT = CASE obstacle.kind WHEN 'partition key' THEN 'Partition that table by the ID itself.'
                         ELSE 'Run this as a role that also owns that table.' END;
     END IF;
-    NEW.keys := NEW.keys + coalesce(OLD.keys, '{}');
     RETURN NEW;
 END
 $$;
@@ -90,6 +89,7 @@ DECLARE
     small bigint := least(2147483647, _snowflake.last_id_until(l.epoch_ms + 999, l));
     known int8multirange := _snowflake.old_key_ranges(l);
     added int8multirange;
+    activated timestamptz;
 BEGIN
     PERFORM pg_advisory_xact_lock(_snowflake.edition_lock(), 0);
     IF holds_ids THEN
@@ -101,20 +101,20 @@ BEGIN
         VALUES (key_table, key, _snowflake.layout_text(l), true,
                 _snowflake.key_ranges(key_table, key, l, least(greatest(highest, small), first_id - 1)),
                 _snowflake.time_at(_snowflake.tick_start_ms(first_id, l) + l.tick_ms))
-        ON CONFLICT (tbl, col, layout) DO UPDATE SET keys = excluded.keys, older_than = excluded.older_than
-        RETURNING keys - known INTO added;
+        RETURNING keys - known, older_than INTO added, activated;
+        UPDATE _snowflake.old_key_records r SET older_than = activated
+        WHERE (r.tbl, r.col, r.layout) = (key_table, key, _snowflake.layout_text(l)) AND r.older_than <> activated;
     END IF;
     IF NOT isempty(added) THEN
         PERFORM _snowflake.publish_old_keys();
         PERFORM _snowflake.forget_times(added);
     END IF;
     INSERT INTO _snowflake.old_key_records
-    SELECT DISTINCT f."table", f."column", r.layout, false, r.keys, r.older_than
+    SELECT f."table", f."column", r.layout, false, r.keys, r.older_than
     FROM _snowflake.old_key_records r, jsonb_to_recordset(family) f ("table" regclass, "column" name)
     WHERE (r.tbl, r.col) = (key_table, key) AND (f."table", f."column") <> (key_table, key)
         AND _snowflake.owns(f."table")
-    ON CONFLICT (tbl, col, layout) DO UPDATE
-        SET keys = excluded.keys, older_than = greatest(old_key_records.older_than, excluded.older_than);
+    EXCEPT TABLE _snowflake.old_key_records;
 END
 $$;
 

@@ -27,10 +27,13 @@ BEGIN
     END IF;
 
     IF to_regclass('_snowflake.old_key_records') IS NULL THEN
-        -- A row for each widened key, and for each column of its family.
+        -- Rows for each widened key, and for each column of its family. A unique key would clash with the rows that
+        -- replication or a dump's data brings.
         CREATE TABLE _snowflake.old_key_records (
-            tbl regclass, col name, layout text, PRIMARY KEY (tbl, col, layout),
+            tbl regclass NOT NULL, col name NOT NULL, layout text NOT NULL,
             is_key boolean NOT NULL, keys int8multirange NOT NULL, older_than timestamptz NOT NULL);
+        CREATE INDEX ON _snowflake.old_key_records (tbl);
+        ALTER TABLE _snowflake.old_key_records REPLICA IDENTITY FULL;
     END IF;
 
     IF to_regclass('_snowflake.announcements') IS NULL THEN

@@ -47,7 +47,7 @@ BEGIN
     PERFORM pg_advisory_xact_lock(_snowflake.edition_lock(), 0);
     PERFORM _snowflake.set_privileges('{}');
     PERFORM _snowflake.store_state(n, _snowflake.planned_old_keys());
-    PERFORM _snowflake.publish_missing_old_keys();
+    PERFORM _snowflake.mend_old_keys();
 END
 $$;
 

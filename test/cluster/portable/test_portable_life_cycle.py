@@ -97,6 +97,8 @@ def test_another_databases_functions_neither_give_nor_take_old_keys(server, conn
         other.execute(ours)
         assert [one(c, IS_OLD) for c in (conn, other)] == [True, False]
         assert [one(c, WORKER) for c in (conn, other)] == [9, 1]
+        other.execute(portable.script())
+        assert one(other, "SELECT _snowflake.dumped_old_keys()") is None
     conn.execute("""ALTER TABLE visit ADD made timestamptz
                         GENERATED ALWAYS AS (snowflake_timestamp(id)) STORED""")
     with server.connect(portable.empty_database(server), OWNER) as restored:
@@ -140,12 +142,13 @@ def test_a_logical_replica_keeps_its_own_number(make_server):
     with server.connect(portable.database(server, 1)) as source, server.connect(
             portable.database(server, 2)) as replica:
         for each in (source, replica):
-            each.execute(ORDERS)
+            each.execute(f"{ORDERS}; {WIDENED}")
+        replica.execute("TRUNCATE visit")
         source.execute("CREATE PUBLICATION everything FOR ALL TABLES")
         source.execute("SELECT pg_create_logical_replication_slot('copy', 'pgoutput')")
         replica.execute(f"""CREATE SUBSCRIPTION copy CONNECTION $${source.info.dsn}$$
                             PUBLICATION everything WITH (create_slot = false)""")
-        source.execute("SELECT snowflake_set_worker(3)")
+        source.execute("SELECT snowflake_set_worker(3), snowflake_record_old_keys('visit', 'id')")
         id = one(source, INSERT)
         wait_until(lambda: one(replica, "SELECT max(id) FROM orders") == id and one(
             replica, "SELECT every(srsubstate IN ('s', 'r')) FROM pg_subscription_rel"))

@@ -131,5 +131,8 @@ BEGIN
     ELSIF _snowflake.dumped_old_keys() IS DISTINCT FROM _snowflake.planned_old_keys() THEN
         PERFORM _snowflake.store_state((_snowflake.read_state()).worker, _snowflake.planned_old_keys());
     END IF;
+EXCEPTION WHEN OTHERS THEN  -- no table may keep the database from getting a number or an update
+    RAISE WARNING 'some recorded old keys still have times' USING DETAIL = SQLERRM,
+        HINT = 'Run snowflake_record_old_keys() for each table in _snowflake.old_key_records, as its owner.';
 END
 $$;

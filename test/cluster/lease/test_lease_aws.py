@@ -139,6 +139,22 @@ def test_a_stored_renewal_or_release_counts_while_reads_are_throttled(fleet):
     assert "could not release" not in server.log()
 
 
+def test_a_late_renewal_does_not_count_while_reads_are_throttled(fleet):
+    """The table may have been restored, and have lost a successor's claim."""
+    front = fleet.store.front
+    server = fleet.start(fleet.url(secret="secret"), "3s")
+    wait_for_number(server)
+    front.fault = (
+        lambda operation: Fault("AccessDeniedException") if operation == "PutItem" else None)
+    wait_for_reason(server, "AccessDeniedException")
+    record = fleet.store.records(fleet.namespace)["0"]
+    front.fault = lambda operation: None if operation == "PutItem" else Fault()
+    wait_for_reason(server, Fault().type)
+    assert fleet.store.records(fleet.namespace)["0"] != record
+    front.reset()
+    assert wait_for_number(server) == 0
+
+
 def test_a_renewal_does_not_count_if_the_read_is_refused(fleet):
     server = fleet.start(fleet.url(secret="secret"))
     wait_for_number(server)
@@ -194,7 +210,7 @@ def test_replies_are_read_without_rounding_a_number_or_cutting_a_key(fleet):
 def test_a_skewed_clock_is_allowed_for(fleet):
     server = fleet.start(fleet.url(secret="secret"), clock=-3600)
     assert wait_for_number(server) == 0
-    server.set_clock(3600)
+    server.set_clock(2 * 86400)  # the date in the scope is AWS's too
     wait_for_renewal(fleet.store, 0, fleet.namespace)
 
 

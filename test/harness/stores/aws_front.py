@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 DATE_FORMAT = "%Y%m%dT%H%M%SZ"
 SKEW_LIMIT_S = 900
+REGION = "test-region-1"
 
 
 def signature(secret, scope, headers, body, method="POST", query=""):
@@ -82,6 +83,8 @@ class AwsFront:
         if unsigned := {name for name in map(str.lower, headers)
                         if name == "host" or name.startswith("x-amz-")} - set(signed):
             return "IncompleteSignatureException", f"These must be signed: {sorted(unsigned)}"
+        if scope != f"{signed['x-amz-date'][:8]}/{REGION}/dynamodb/aws4_request":
+            return "InvalidSignatureException", f"Credential should not be scoped to {scope}"
         if signature(self.secrets[key_id], scope, signed, body) != fields["Signature"]:
             return "InvalidSignatureException", f"The Canonical String should have been {signed}"
         if headers["x-amz-security-token"] != self.tokens.get(key_id):

@@ -6,10 +6,9 @@ import urllib.error
 import urllib.request
 
 from ..server import installed, wait_until
-from .aws_front import AwsFront, signed_headers
+from .aws_front import REGION, AwsFront, signed_headers
 from .base import USER, Store, free_port
 
-REGION = "test-region-1"
 TABLE = "leases"
 KEYS = {"namespace": "HASH", "key": "RANGE"}
 

@@ -30,4 +30,3 @@ BEGIN
 END
 $$;
 COMMENT ON SCHEMA _snowflake IS 'Internals of the snowflake extension';
-GRANT USAGE ON SCHEMA _snowflake TO PUBLIC;

@@ -3,6 +3,3 @@ CREATE FUNCTION snowflake_leases(
 ) RETURNS SETOF record
     AS 'MODULE_PATHNAME' LANGUAGE c VOLATILE STRICT PARALLEL RESTRICTED;
 COMMENT ON FUNCTION snowflake_leases IS 'Each number in the lease store, with its holder and expiry';
--- Each call connects to the store with the server's credentials.
-REVOKE ALL ON FUNCTION snowflake_leases FROM PUBLIC;
-GRANT EXECUTE ON FUNCTION snowflake_leases TO pg_monitor;

@@ -8,8 +8,6 @@ CREATE FUNCTION _snowflake.receive(incarnation snowflake_lease_incarnation) RETU
 LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
     INSERT INTO _snowflake.lease_incarnation VALUES (incarnation.only_row, incarnation.id)
 $$;
-REVOKE ALL ON FUNCTION _snowflake.receive(snowflake_lease_registry), _snowflake.receive(snowflake_lease_incarnation)
-    FROM PUBLIC;
 
 -- Ends this backend if the transaction's commit takes longer than any leasing server waits.
 CREATE FUNCTION _snowflake.limit_commit_wait() RETURNS void

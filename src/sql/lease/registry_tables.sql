@@ -25,6 +25,3 @@ COMMENT ON FOREIGN TABLE snowflake_lease_incarnation
 -- which are the ways in which the registry can come to lack a committed write.
 CREATE UNLOGGED TABLE _snowflake.lease_incarnation (PRIMARY KEY (only_row), CHECK (only_row))
     INHERITS (snowflake_lease_incarnation);
-
--- It allows nothing, since no foreign key can refer to a foreign table.
-GRANT REFERENCES ON snowflake_lease_registry, snowflake_lease_incarnation TO PUBLIC;

@@ -38,12 +38,13 @@ BEGIN
     child := _snowflake.partition_name(model.nspname, model.relname, step, local_time);
 
     IF bounds IS NOT NULL THEN
-        EXECUTE format('CREATE TABLE %s PARTITION OF %s %s', child, parent, bounds);
+        PERFORM _snowflake.run_partition_ddl(
+            parent, format('CREATE TABLE %s PARTITION OF %s %s', child, parent, bounds));
     ELSE
-        EXECUTE format('CREATE TABLE %s (LIKE %s INCLUDING DEFAULTS INCLUDING CONSTRAINTS'
-                       ' INCLUDING GENERATED INCLUDING STORAGE INCLUDING COMPRESSION)%s%s',
-                       child, parent,
-                       ' USING ' || quote_ident(model.amname), ' TABLESPACE ' || quote_ident(model.spcname));
+        PERFORM _snowflake.run_partition_ddl(parent, format(
+            'CREATE TABLE %s (LIKE %s INCLUDING DEFAULTS INCLUDING CONSTRAINTS'
+            ' INCLUDING GENERATED INCLUDING STORAGE INCLUDING COMPRESSION)%s%s',
+            child, parent, ' USING ' || quote_ident(model.amname), ' TABLESPACE ' || quote_ident(model.spcname)));
     END IF;
     IF model.owner <> current_user THEN
         EXECUTE format('ALTER TABLE %s OWNER TO %I', child, model.owner);
@@ -69,7 +70,8 @@ BEGIN
         child := _snowflake.create_partition_table(parent, step, local_times[i],
                                                    CASE WHEN parent_is_locked THEN bounds END);
         IF NOT parent_is_locked THEN
-            EXECUTE format('ALTER TABLE %s ATTACH PARTITION %s %s', parent, child, bounds);
+            PERFORM _snowflake.run_partition_ddl(
+                parent, format('ALTER TABLE %s ATTACH PARTITION %s %s', parent, child, bounds));
         END IF;
         RETURN NEXT child;
         done := i;

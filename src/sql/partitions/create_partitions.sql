@@ -70,6 +70,8 @@ CREATE FUNCTION @extschema@.snowflake_create_partitions(
     layout @extschema@.snowflake_layout DEFAULT NULL, time_zone text DEFAULT 'UTC', move_rows boolean DEFAULT false)
 RETURNS SETOF regclass
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    added regclass[];
 BEGIN
     IF num_nulls(step, start, stop, time_zone, move_rows) > 0 THEN
         RAISE invalid_parameter_value USING MESSAGE = 'step, start, stop, time_zone and move_rows must not be null';
@@ -88,7 +90,10 @@ BEGIN
         floor(extract(epoch FROM stop - start) / extract(epoch FROM step) * 30 / 31)::bigint - count(*), 1, 0)
     FROM _snowflake.partition_bounds(parent);
 
-    RETURN QUERY SELECT * FROM _snowflake.add_partitions(parent, step, start, stop, layout, time_zone, move_rows);
+    PERFORM _snowflake.mend_partitions(parent);
+    added := ARRAY(SELECT * FROM _snowflake.add_partitions(parent, step, start, stop, layout, time_zone, move_rows));
+    PERFORM _snowflake.restrict_partitions(parent, added);
+    RETURN QUERY SELECT unnest(added);
 END
 $$;
 

@@ -7,10 +7,17 @@ LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET row_security = off AS
 DECLARE
     small_key_limit CONSTANT bigint := 1::bigint << 40;
     holds boolean := from_id IS NULL;
+    is_forced boolean := row_security_active(partition);
 BEGIN
     IF from_id < small_key_limit THEN
+        IF is_forced THEN
+            EXECUTE format('ALTER TABLE %s NO FORCE ROW LEVEL SECURITY', partition);
+        END IF;
         EXECUTE format('SELECT EXISTS (SELECT FROM %s WHERE %I < $1)', partition, key)
             INTO holds USING small_key_limit;
+        IF is_forced THEN
+            EXECUTE format('ALTER TABLE %s FORCE ROW LEVEL SECURITY', partition);
+        END IF;
     END IF;
     RETURN holds;
 END
@@ -73,8 +80,10 @@ BEGIN
     FOR i IN 1..cardinality(expired) LOOP
         RETURN NEXT expired[i]::text;
         -- Detaching checks foreign keys that point at the parent; a bare DROP would just refuse.
-        EXECUTE format('ALTER TABLE %s DETACH PARTITION %s', parent, expired[i]);
-        IF NOT detach_only THEN
+        PERFORM _snowflake.run_partition_ddl(parent, format('ALTER TABLE %s DETACH PARTITION %s', parent, expired[i]));
+        IF detach_only THEN
+            PERFORM _snowflake.drop_parent_policy(expired[i]);
+        ELSE
             EXECUTE format('DROP %s %s', (pg_identify_object('pg_class'::regclass, expired[i], 0)).type,
                            expired[i]);
         END IF;

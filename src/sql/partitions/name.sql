@@ -35,3 +35,9 @@ BEGIN
         HINT = 'Rename or drop the tables that have those names.';
 END
 $$;
+
+-- Whether a table is named as above, which is the only sign that we made it. Its parent may have been renamed since.
+CREATE FUNCTION _snowflake.is_partition_name(name text) RETURNS boolean
+LANGUAGE sql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT name ~ '_p[0-9]{4}(_[0-9]{2}(_[0-9]{2}(_[0-9]{2}([0-9]{2})?)?)?)?(_v[0-9]+)?$'
+$$;

@@ -1,7 +1,6 @@
 -- Hands users' privileges and views over to the new objects, and drops the old ones.
 
--- A second time, because new objects have taken the updating role's default privileges.
-CALL _snowflake_update.undo_changes();
+CALL _snowflake_update.forget_default_grants();
 CALL _snowflake_update.redo_changes();
 CALL _snowflake_update.rebind_dependants();
 

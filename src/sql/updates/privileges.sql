@@ -3,8 +3,9 @@
 -- A GRANT in an extension's script records the object's whole ACL as the extension's own, and
 -- pg_dump then leaves it out. So users' changes are taken off before the source runs, and put back
 -- afterwards from outside the extension. An object that was made anew gets its predecessor's.
+-- What default privileges gave is not put back, if it opens something that is not for all.
 
--- Whatever has an ACL: schemas, routines, relations and columns. `name` lacks the prefix of 0.1.0's internals.
+-- Whatever has an ACL: schemas, routines, types, relations and columns. `name` lacks the prefix of 0.1.0's internals.
 CREATE FUNCTION _snowflake_update.objects()
 RETURNS TABLE (classid oid, objid oid, col name, name text, arguments text, target text, owner oid,
                acl aclitem[], initial_acl aclitem[])
@@ -20,6 +21,10 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
           SELECT p.tableoid, p.oid, 0, ''::name, p.proname::text, oidvectortypes(p.proargtypes),
                  'ROUTINE ' || p.oid::regprocedure::text, 'f', p.proowner, p.proacl
           FROM pg_proc p JOIN _snowflake_update.members() m ON (m.classid, m.objid) = (p.tableoid, p.oid)
+          UNION ALL
+          SELECT t.tableoid, t.oid, 0, ''::name, t.typname::text, '', 'TYPE ' || t.oid::regtype::text, 'T',
+                 t.typowner, t.typacl
+          FROM pg_type t JOIN _snowflake_update.members() m ON (m.classid, m.objid) = (t.tableoid, t.oid)
           UNION ALL
           SELECT c.tableoid, c.oid, a.attnum, a.attname, c.relname::text, '', c.oid::regclass::text,
                  a.kind, c.relowner, a.acl
@@ -50,8 +55,7 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     GROUP BY o.classid, o.objid, o.col, a.privilege, a.grantee, a.grantable, a.grantor HAVING count(*) = 1
 $$;
 
-CREATE UNLOGGED TABLE _snowflake_update.released_objects AS
-    SELECT classid, objid, col, name, arguments FROM _snowflake_update.objects();
+CREATE UNLOGGED TABLE _snowflake_update.released_objects AS SELECT * FROM _snowflake_update.objects();
 CREATE UNLOGGED TABLE _snowflake_update.released_changes AS SELECT * FROM _snowflake_update.changes();
 
 -- Each released object with what stands for it now: itself, or else a new one of its name whose
@@ -81,9 +85,67 @@ $$;
 -- What others granted goes with the owner's grant to them.
 CREATE PROCEDURE _snowflake_update.undo_changes()
 LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
-    SELECT _snowflake_update.set_privilege(ROW(c.*), s.target, NOT c.granted)
-    FROM _snowflake_update.changes() c JOIN _snowflake_update.successors() s USING (classid, objid, col)
+    SELECT _snowflake_update.set_privilege(c, s.target, NOT c.granted)
+    FROM _snowflake_update.released_changes c JOIN _snowflake_update.successors() s USING (classid, objid, col)
     WHERE c.grantor IS NULL ORDER BY c.granted DESC
+$$;
+
+CREATE FUNCTION _snowflake_update.gives(acl aclitem[], role oid, privilege text) RETURNS boolean
+LANGUAGE sql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT EXISTS (SELECT FROM aclexplode(nullif(acl, '{}')) a WHERE (a.grantee, a.privilege_type) = (role, privilege))
+$$;
+
+-- Whether a grant came from default privileges. If the release's script granted anything on the object, it recorded
+-- those as the extension's own. But 0.1.0 granted nothing on the lease tables, and the update to 0.2.0 recorded them
+-- as users'. There a witness shows it: an object that is open to all, and yet was granted to the role in the same way.
+CREATE FUNCTION _snowflake_update.is_from_defaults(c _snowflake_update.released_changes) RETURNS boolean
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT _snowflake_update.gives(o.initial_acl, c.grantee, c.privilege)
+           OR _snowflake_update.gives(witness.acl, c.grantee, c.privilege)
+              AND (_snowflake_update.gives(witness.initial_acl, c.grantee, c.privilege)
+                   AND (c.grantee, c.privilege) <> (0, 'SELECT')  -- the release's own grant
+                   OR EXISTS (SELECT FROM pg_default_acl d, pg_extension e
+                              WHERE e.extname = 'snowflake' AND d.defaclnamespace IN (0, e.extnamespace)
+                                AND (d.defaclrole, d.defaclobjtype) = (o.owner, kind.letter)
+                                AND _snowflake_update.gives(d.defaclacl, c.grantee, c.privilege)))
+              AND (c.grantee, c.privilege) <> (0, 'EXECUTE')  -- the releases revoked that, whatever the defaults
+    FROM _snowflake_update.released_objects o,
+         LATERAL (SELECT 'snowflake_lastval', 'f'::"char" WHERE o.classid = 'pg_proc'::regclass
+                  UNION ALL
+                  SELECT CASE o.name WHEN 'mark' THEN 'mark' ELSE 'snowflake_status' END,
+                         CASE o.name WHEN 'mark' THEN 'S' ELSE 'r' END::"char"
+                  WHERE o.classid = 'pg_class'::regclass) kind(witness, letter)
+         JOIN _snowflake_update.released_objects witness
+             ON (witness.name, witness.col) = (kind.witness, '')
+    WHERE (o.classid, o.objid, o.col) = (c.classid, c.objid, c.col) AND witness.classid = o.classid
+      AND c.col = '' AND c.granted AND c.grantor IS NULL
+$$;
+
+-- Call it while the objects have only the extension's own privileges. A role may have relied on such a grant, so each
+-- is reported. What that role passed on becomes the owner's grant.
+CREATE PROCEDURE _snowflake_update.forget_default_grants()
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    lost text;
+BEGIN
+    WITH forgotten AS (
+        DELETE FROM _snowflake_update.released_changes c
+        USING _snowflake_update.successors() s JOIN _snowflake_update.objects() o USING (classid, objid, col)
+        WHERE (s.classid, s.old_objid, s.col) = (c.classid, c.objid, c.col)
+          AND NOT _snowflake_update.gives(o.acl, 0, c.privilege) AND _snowflake_update.is_from_defaults(c)
+        RETURNING c.*, s.target, o.name
+    ), passed_on AS (
+        UPDATE _snowflake_update.released_changes c SET grantor = NULL FROM forgotten f
+        WHERE (c.classid, c.objid, c.privilege, c.grantor) = (f.classid, f.objid, f.privilege, f.grantee))
+    SELECT string_agg(DISTINCT format('%s on %s', CASE f.grantee WHEN 0 THEN 'PUBLIC' ELSE f.grantee::regrole::text END,
+                                      f.target), E'\n')
+    INTO lost FROM forgotten f
+    WHERE f.name IN ('snowflake_nextval', 'snowflake_reset_clock') OR starts_with(f.name, 'snowflake_lease');
+    IF lost IS NOT NULL THEN
+        RAISE WARNING 'revoked what default privileges had given on guarded objects of snowflake'
+            USING DETAIL = lost, HINT = 'If a role needs one of them, give it with a GRANT that names the object.';
+    END IF;
+END
 $$;
 
 CREATE PROCEDURE _snowflake_update.redo_changes()

@@ -34,6 +34,7 @@ def test_no_folder_uses_one_above_it():
              for name in re.findall(r"^CREATE \w+ _snowflake\.(\w+)", text, re.M)}
     assert {folder_of(path) for path in homes.values() if "migrate" in path} <= set(ORDER)
     uses = {(path, name) for path, text in sources()
-            for name in re.findall(r"\b_snowflake\.(\w+)", text) if name in homes}
+            for name in re.findall(r"\b_snowflake\.(\w+)", text)
+            if name in homes and path != "api/privileges.sql"}  # it grants on those of all folders
     assert sorted((path, name) for path, name in uses
                   if not may_use(folder_of(path), folder_of(homes[name]))) == []

@@ -88,7 +88,6 @@ BEGIN
     RETURN NULL;
 END
 $$;
-REVOKE ALL ON FUNCTION _snowflake.keep_incoming_record() FROM PUBLIC;
 
 -- Triggers fire in order of name.
 CREATE TRIGGER first_check BEFORE INSERT ON _snowflake.incoming_records
@@ -182,29 +181,3 @@ CREATE VIEW @extschema@.snowflake_migrations AS
     SELECT tbl, key, NULL, NULL, NULL, NULL, NULL, first_id, NULL, NULL, NULL, NULL FROM _snowflake.first_ids;
 COMMENT ON VIEW @extschema@.snowflake_migrations IS
     'Key migrations of the tables that you own, and the first generated ID of the keys that you may read';
-
--- The installing role's default privileges must not open the store or its triggers.
-DO $$
-DECLARE
-    revocation text;
-BEGIN
-    FOR revocation IN
-        SELECT DISTINCT pg_catalog.format('REVOKE ALL ON %s FROM %s', guarded.target,
-                   CASE WHEN a.grantee = 0::oid THEN 'PUBLIC' ELSE a.grantee::regrole::text END)
-        FROM (SELECT c.oid::regclass::text, c.relacl, c.relowner FROM pg_catalog.pg_class c
-              WHERE c.oid = ANY (ARRAY['_snowflake.state_store', '_snowflake.state', '_snowflake.incoming_records',
-                                       '@extschema@.snowflake_migrations']::regclass[]::oid[])
-              UNION ALL
-              SELECT 'FUNCTION ' || p.oid::regprocedure::text, p.proacl, p.proowner FROM pg_catalog.pg_proc p
-              WHERE p.oid = '_snowflake.keep_incoming_record'::regproc::oid) guarded(target, acl, owner),
-             pg_catalog.aclexplode(guarded.acl) a
-        WHERE a.grantee <> guarded.owner
-    LOOP
-        EXECUTE revocation;
-    END LOOP;
-END
-$$;
-GRANT SELECT ON @extschema@.snowflake_migrations TO PUBLIC;
-GRANT SELECT (placeholder), INSERT ON _snowflake.incoming_records TO PUBLIC;
-GRANT SELECT, DELETE, UPDATE (phase, rows_done, rows_total, first_id, details, updated_at)
-    ON _snowflake.state TO PUBLIC;

@@ -13,11 +13,6 @@ LANGUAGE sql STRICT SET search_path = pg_catalog, pg_temp AS $$
         r(found boolean)
 $$;
 
--- Runs a statement under a search path: all of it as `owner`, or just the users' functions that it calls.
--- One that has_checked_literal() always runs wholly as `owner`. A change of columns' types keeps the rows' versions.
-CREATE FUNCTION _snowflake.execute(statement text, owner oid, as_owner boolean, search_path text) RETURNS void
-    AS 'MODULE_PATHNAME_migrate', 'snowflake_execute' LANGUAGE c STRICT;
-
 -- The map's new_id for old_id. If it has none, `otherwise`; and if that is NULL, an error.
 CREATE FUNCTION _snowflake.look_up(map regclass, old_id anyelement, otherwise anycompatible) RETURNS anycompatible
     AS 'MODULE_PATHNAME_migrate', 'snowflake_look_up' LANGUAGE c STABLE PARALLEL RESTRICTED;

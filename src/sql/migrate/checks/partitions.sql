@@ -70,7 +70,7 @@ EXCEPTION WHEN numeric_value_out_of_range OR datetime_field_overflow THEN  -- in
 END
 $$;
 
--- Adds partitions by time where the table allows it, and otherwise a default partition.
+-- Adds partitions by time where the table allows it, and otherwise a default partition that gives no more than it.
 CREATE FUNCTION _snowflake.more_partitions_sql(s _snowflake.split_column) RETURNS text
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     SELECT CASE
@@ -78,9 +78,15 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
         THEN format('SELECT %s(%L, ''1 month'', now(), now() + interval ''1 year'', layout => %L)',
                     _snowflake.public_name('snowflake_create_partitions'), c.oid::regclass, s.layout)
         WHEN p.partdefid = 0
-        THEN format('CREATE TABLE %s.%I PARTITION OF %s DEFAULT', c.relnamespace::regnamespace,
-                    substr((repeat('_', 20) || c.relname)::name::text, 21) || '_default_' || c.oid, c.oid::regclass) END
-    FROM pg_partitioned_table p JOIN pg_class c ON c.oid = p.partrelid JOIN pg_attribute a ON a.attrelid = c.oid
+        THEN array_to_string(
+            format('CREATE TABLE %s PARTITION OF %s DEFAULT', child, c.oid::regclass)
+            || _snowflake.privileges_sql('TABLE ' || child, c.relacl, c.relowner, 'r', c.relnamespace)
+            || CASE WHEN c.relrowsecurity THEN format('ALTER TABLE %s ENABLE ROW LEVEL SECURITY', child) END
+            || CASE WHEN c.relforcerowsecurity THEN format('ALTER TABLE %s FORCE ROW LEVEL SECURITY', child) END,
+            E';\n') END
+    FROM pg_partitioned_table p JOIN pg_class c ON c.oid = p.partrelid JOIN pg_attribute a ON a.attrelid = c.oid,
+         format('%s.%I', c.relnamespace::regnamespace,
+                substr((repeat('_', 20) || c.relname)::name::text, 21) || '_default_' || c.oid) child
     WHERE c.oid = (s.member).rel AND a.attnum = (s.member).attnum
 $$;
 

@@ -43,10 +43,7 @@ BEGIN
                 'comment', obj_description(c.oid, 'pg_class'),
                 'last_value', CASE WHEN place.is_called THEN place.last_value END,
                 'restart', CASE WHEN NOT place.is_called THEN place.last_value END,
-                'grants', (SELECT jsonb_agg(jsonb_build_object(
-                                      'role', (SELECT r.rolname FROM pg_roles r WHERE r.oid = g.grantee),
-                                      'privilege', g.privilege_type, 'is_grantable', g.is_grantable))
-                           FROM aclexplode(c.relacl) g WHERE g.grantee <> c.relowner))), '[]')
+                'grants', _snowflake.sequence_grants(s.seq))), '[]')
             FROM _snowflake.key_sequences(tbl, col) s JOIN pg_sequence q ON q.seqrelid = s.seq
             JOIN pg_class c ON c.oid = s.seq JOIN pg_namespace n ON n.oid = c.relnamespace,
             _snowflake.sequence_position(c.oid) place));

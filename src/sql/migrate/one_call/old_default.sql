@@ -37,13 +37,8 @@ BEGIN
              THEN format('SELECT _snowflake.resume_sequence(%L, %L, %L, %L, %L, %L)', name,
                          CASE WHEN present IS NULL THEN coalesce(s.last_value, s.restart) END, s.last_value IS NOT NULL,
                          k.tbl, k.col, below) END,
-        CASE WHEN present IS NULL THEN format('COMMENT ON SEQUENCE %s IS ', name) || quote_literal(s.comment) END]
-        || ARRAY(SELECT format('GRANT %s ON SEQUENCE %s TO %s%s', g.privilege, name,
-                               coalesce(quote_ident(g.role), 'PUBLIC'),
-                               CASE WHEN g.is_grantable THEN ' WITH GRANT OPTION' END)
-                 FROM jsonb_to_recordset(nullif(s.grants, 'null')) g(role name, privilege text, is_grantable boolean)
-                 WHERE present IS NULL AND g.privilege IN ('USAGE', 'SELECT', 'UPDATE')
-                   AND (g.role IS NULL OR g.role IN (SELECT r.rolname FROM pg_roles r)));
+        CASE WHEN present IS NULL THEN format('COMMENT ON SEQUENCE %s IS ', name) || quote_literal(s.comment) END,
+        CASE WHEN present IS NULL THEN format('SELECT _snowflake.set_sequence_grants(%L, %L)', name, s.grants) END];
 END
 $$;
 

@@ -52,7 +52,8 @@ def database_in(server, encoding, setup):
     ("LATIN1", "café", "latin1", {"LC_ALL": "C"}),
     ("UTF8", "café", "latin1", {"LC_ALL": "C", "PGCLIENTENCODING": "LATIN1"}),
     ("EUC_JP", "注文", "utf8", {"LC_ALL": "C"}),
-    ("SQL_ASCII", "café", "utf8", {"LC_ALL": "C.UTF-8"})])
+    ("SQL_ASCII", "café", "utf8", {"LC_ALL": "C.UTF-8"}),
+    ("SQL_ASCII", "café", "latin1", {"LC_ALL": "C.UTF-8"})])
 def test_names_outside_ascii(server, encoding, word, typed_in, env):
     def run(program, database, *args, **options):
         done = subprocess.run([program, "-d", database, *(arg.encode(typed_in) for arg in args)],
@@ -72,7 +73,8 @@ def test_names_outside_ascii(server, encoding, word, typed_in, env):
     assert f"n_{word}".encode(typed_in) in run(COMMAND, copy, "--survey", word)
     assert f"n_{word}".encode(typed_in) in run(COMMAND, copy, "--dry-run", *key)
     run("psql", target, "-Xv", "ON_ERROR_STOP=1", input=run(COMMAND, copy, "--script", *key))
-    run(COMMAND, copy, *key)
+    assert f"n_{word}".encode(typed_in) in run(COMMAND, target, "--survey", word)
+    run(COMMAND, copy, "--method=shadow", *key)
     for database in copy, target:
         assert server.psql("SELECT pg_typeof((SELECT c.* FROM c))", database) == "bigint\n"
         server.drop_database(database)
@@ -92,6 +94,6 @@ def test_without_the_extension_it_says_what_to_do(server):
         make_family(conn)
         for action in [], ["--dry-run"], ["--script"], ["--abort"], ["--undo"]:
             assert "run --script there" in run_command(server, conn, "t", *action, status=1)
-        conn.execute("DROP FUNCTION IF EXISTS snowflake_survey")
+        conn.execute("DROP FUNCTION snowflake_survey")
         assert "to update it" in run_command(server, conn, "--survey", status=1)
         assert one(conn, "SELECT pg_typeof(max(id))::text FROM t") == "integer"

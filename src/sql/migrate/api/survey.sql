@@ -1,19 +1,6 @@
 -- The survey: every key that the caller could migrate or has migrated. It reads the catalog, parts
 -- of each numbered key's index, and a few rows of text keys and likely references, so it is quick on any database.
 
-CREATE FUNCTION _snowflake.surveyed_source(k _snowflake.key) RETURNS text
-LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
-BEGIN
-    RETURN coalesce(
-        CASE WHEN k.generates THEN 'snowflake' END,
-        (SELECT min(CASE WHEN s.is_identity THEN 'identity' ELSE 'sequence' END)
-         FROM _snowflake.key_sequences(k.tbl, k.col) s),
-        CASE WHEN k.kind = 'uuid' THEN 'uuid'
-            WHEN _snowflake.type_class(_snowflake.base_type(k.tbl, k.col)) = 'text' THEN 'text' END,
-        'none');
-END
-$$;
-
 -- A blocker that is not a key's, such as a missing worker number, is left to the plan.
 CREATE FUNCTION _snowflake.survey(request _snowflake.request)
 RETURNS TABLE (tbl regclass, key name, key_type text, source text, used float8, family_tables int,
@@ -33,11 +20,8 @@ BEGIN
         known, _snowflake.key_uses(known, _snowflake.routines_of(known))) f);
     RETURN QUERY
     WITH family AS (
-        SELECT t.key_number, count(*) FILTER (WHERE NOT c.relispartition)::int AS tables,
-               sum(pg_total_relation_size(t.rel))::bigint AS bytes, max(t.lowest) AS lowest, min(t.highest) AS highest
-        FROM (SELECT f.key_number, f.rel, max(room.lowest) AS lowest, min(room.highest) AS highest
-              FROM unnest(m.family) f, _snowflake.column_room(f) room GROUP BY f.key_number, f.rel) t
-        JOIN pg_class c ON c.oid = t.rel GROUP BY t.key_number
+        SELECT f.key_number, array_agg(ROW(f.rel, f.col)::_snowflake.table_column) AS columns
+        FROM unnest(m.family) f GROUP BY f.key_number
     ), blocked AS (
         SELECT blocked_key, count(*)::int AS total, array_agg(DISTINCT f.code) AS codes
         FROM (SELECT * FROM _snowflake.catalog_findings(m, known, in_code)
@@ -45,12 +29,10 @@ BEGIN
              LATERAL (SELECT DISTINCT unnest(f.key_numbers)) keys(blocked_key)
         WHERE f.severity = 'blocker' GROUP BY blocked_key
     )
-    SELECT k.tbl, k.col, format_type(a.atttypid, a.atttypmod), _snowflake.surveyed_source(k),
-           _snowflake.share_used(k, family.lowest, family.highest),
-           family.tables, family.bytes, coalesce(blocked.total, 0), coalesce(blocked.codes, '{}')
+    SELECT k.tbl, k.col, surveyed.*, coalesce(blocked.total, 0), coalesce(blocked.codes, '{}')
     FROM unnest((m.job).keys) k
-    JOIN pg_attribute a ON a.attrelid = k.tbl AND a.attname = k.col
     JOIN family ON family.key_number = k.number
+    CROSS JOIN _snowflake.surveyed_key(k.tbl, k.col, k.kind, family.columns) surveyed
     LEFT JOIN blocked ON blocked.blocked_key = k.number
     ORDER BY 5 DESC NULLS LAST, k.number;
 EXCEPTION WHEN lock_not_available THEN

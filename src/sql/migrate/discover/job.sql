@@ -1,28 +1,5 @@
 -- Turns a request into a job.
 
--- Numbers the keys among these columns. One that refers to another of them, or inherits from it, is
--- no key of its own: it changes with that one, and gets its number.
-CREATE FUNCTION _snowflake.number_keys(asked _snowflake.table_column[])
-RETURNS TABLE (number int, rel regclass, col name, is_key boolean)
-LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
-BEGIN
-    RETURN QUERY
-    WITH given AS (
-        SELECT c.ordinality::int AS place, c.rel, c.col FROM unnest(asked) WITH ORDINALITY c
-    ), follows AS (
-        SELECT r.start AS upper, g.place AS lower
-        FROM _snowflake.reach(CASE WHEN cardinality(asked) > 1 THEN asked END, '{referrer,child}') r
-        JOIN given g ON (g.rel, g.col) = (r.rel, r.col)
-    ), below AS (
-        SELECT * FROM follows EXCEPT SELECT f.lower, f.upper FROM follows f
-    ), leader AS (
-        SELECT b.lower AS place, min(b.upper) AS upper FROM below b
-        WHERE NOT EXISTS (SELECT FROM below higher WHERE higher.lower = b.upper) GROUP BY b.lower
-    )
-    SELECT coalesce(l.upper, g.place), g.rel, g.col, l.upper IS NULL FROM given g LEFT JOIN leader l USING (place);
-END
-$$;
-
 -- What a text key holds, judged by all of its rows, or by the first row_limit.
 CREATE FUNCTION _snowflake.text_kind(tbl regclass, col name, row_limit int) RETURNS text
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$

@@ -89,3 +89,23 @@ BEGIN
             FROM pg_class c WHERE c.oid = tbl) AND _snowflake.is_django_database();
 END
 $$;
+
+-- The columns of the caller's own tables that could be a key. NULL stands for all schemas.
+CREATE FUNCTION _snowflake.candidate_columns(schemas name[])
+RETURNS TABLE (rel regclass, col name, attnum smallint, is_primary boolean, has_source boolean)
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    WITH own AS MATERIALIZED (
+        SELECT c.oid, _snowflake.default_key(c.oid) AS primary_key
+        FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
+        WHERE c.relkind IN ('r', 'p') AND c.oid >= 16384 AND c.relpersistence <> 't' AND NOT c.relispartition
+          AND c.relrewrite = 0 AND (schemas IS NULL OR n.nspname = ANY (schemas))
+          AND pg_has_role(c.relowner, 'USAGE') AND NOT starts_with(c.relname, '_snowflake_')
+          AND NOT EXISTS (SELECT FROM pg_depend d
+                          WHERE (d.classid, d.objid, d.deptype) = ('pg_class'::regclass, c.oid, 'e'))
+    )
+    SELECT own.oid::regclass, a.attname, a.attnum, a.attname IS NOT DISTINCT FROM own.primary_key,
+           a.attidentity <> '' OR a.atthasdef OR a.atttypid >= 16384
+    FROM own JOIN pg_attribute a ON a.attrelid = own.oid
+    WHERE a.attnum > 0 AND NOT a.attisdropped AND a.attinhcount = 0
+      AND _snowflake.type_class(_snowflake.base_of(a.atttypid)) IS NOT NULL
+$$;

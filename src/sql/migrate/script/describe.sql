@@ -105,7 +105,7 @@ SET quote_all_identifiers = off AS $$
             replace(replace(definition, '::text[]', ''), '::text', ''),
             ARRAY(SELECT description FROM pg_description WHERE (classoid, objoid) = (class, id) ORDER BY 1),
             ARRAY(SELECT label FROM pg_seclabel WHERE (classoid, objoid) = (class, id) ORDER BY 1)
-        ), 'UTF8')), 'hex'), 16)), '{}')
+        ), CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8' END::name)), 'hex'), 16)), '{}')
         || jsonb_build_object('the default privileges of the role that runs this', ARRAY(
             SELECT DISTINCT a.grantee::regrole::text COLLATE "C" FROM pg_default_acl d, aclexplode(d.defaclacl) a
             WHERE pg_get_userbyid(d.defaclrole) = current_user AND d.defaclobjtype IN ('r', 'f') ORDER BY 1))

@@ -1,7 +1,8 @@
 -- The names of what this method adds. A migration that an earlier release started has them too, so they cannot change.
 
 CREATE FUNCTION _snowflake.shadow_hash(content text) RETURNS text
-LANGUAGE sql IMMUTABLE STRICT RETURN left(encode(sha256(convert_to(content, 'UTF8')), 'hex'), 8);
+LANGUAGE sql IMMUTABLE STRICT RETURN left(encode(sha256(convert_to(
+    content, CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8' END::name)), 'hex'), 8);
 
 -- stem, cut as far as is needed for suffix to fit in a name.
 CREATE FUNCTION _snowflake.shadow_suffixed(stem text, suffix text) RETURNS name

@@ -23,9 +23,10 @@ RETURN greatest((((1::bigint << 62) - least(pg_sequence_last_value('_snowflake.m
                 0);
 
 -- Half of the reserve is kept, so that the mark stays past the last ID after a script has added to it.
+-- Each argument appears once, or a call with a draw for one would not be expanded.
 CREATE FUNCTION _snowflake.mark_covers(mark_us bigint, instant bigint) RETURNS boolean
 LANGUAGE sql IMMUTABLE
-RETURN instant BETWEEN mark_us - _snowflake.reserve_us() AND mark_us - _snowflake.reserve_us() / 2;
+RETURN (mark_us - 1 - instant) / (_snowflake.reserve_us() / 2) = 1;
 
 -- No later instant has been handed out. A counter outside the mark's reserve was left by a crash or a script.
 CREATE FUNCTION _snowflake.last_instant(mark_us bigint, counter bigint) RETURNS bigint
@@ -43,25 +44,32 @@ RETURN CASE WHEN _snowflake.mark_covers(mark_us, instant)
                  OR setval('_snowflake.mark', _snowflake.stored_mark(instant + _snowflake.reserve_us())) IS NOT NULL
             THEN setval('_snowflake.counter', instant << 10) >> 10 END;
 
--- Only a transaction that wrote WAL waits for a flush when it commits, and most IDs write none. So each transaction
--- writes some with its first ID, and notes that in a setting that ends with it.
-CREATE FUNCTION _snowflake.write_wal_once() RETURNS boolean
+-- Returns the mark. A transaction's first call also does two things, and notes that in a setting that ends with it.
+-- It writes WAL, since most IDs write none, and a commit would then not wait for a flush. (The value is above any
+-- MINVALUE that a script would give.) And it locks the sequences in the order of their names, as a script that alters
+-- them is likely to. So no call waits for a script while it has the counter's lock.
+CREATE FUNCTION _snowflake.begin_call() RETURNS bigint
 LANGUAGE sql VOLATILE
-RETURN current_setting('snowflake_portable.wrote_wal', true) IS NOT DISTINCT FROM '1'
-    OR set_config('snowflake_portable.wrote_wal', setval('_snowflake.commit_flush', 1)::text, true) IS NOT NULL;
+RETURN CASE WHEN current_setting('snowflake_portable.has_begun', true) = 'on'
+                 OR num_nulls(setval('_snowflake.commit_flush', 1::bigint << 56),
+                              pg_sequence_last_value('_snowflake.counter'),
+                              pg_sequence_last_value('_snowflake.last_id'),
+                              set_config('snowflake_portable.has_begun', 'on', true)) IS NOT NULL
+            THEN _snowflake.mark_us() END;
 
 -- Takes the clock's instant, or the one after the last if that is later. The caller must check that the mark covers
--- it. NULL if it is not `wanted`, the counter was lost, the lock is busy, or the clock does not pass it at once.
+-- it. NULL if it is not `wanted`, the mark does not cover the counter, the lock is busy, or the clock does not pass
+-- the instant at once.
 --
--- This lock is the session's, so nothing may fail while it is held. The draw just before it meets every error
--- and wait that the counter can cause. A cancel is noticed between statements and in a function that is not expanded,
--- so the rest is one expression of built-in functions, and watches the clock without a loop.
+-- This lock is the session's, so nothing may fail while it is held. The draw just before it meets every error and
+-- wait that the counter can cause, and one that the mark covers shows that the counter has room for the present.
+-- A cancel is noticed between statements and in a function that is not expanded, so the rest is one expression of
+-- built-in functions, and watches the clock without a loop.
 CREATE FUNCTION _snowflake.take_instant(mark_us bigint, wanted boolean) RETURNS bigint
 LANGUAGE sql VOLATILE
 RETURN CASE
-    WHEN NOT _snowflake.write_wal_once() THEN NULL
     WHEN NOT wanted THEN NULL
-    WHEN nextval('_snowflake.counter') >> 10 < mark_us - _snowflake.reserve_us() THEN NULL
+    WHEN NOT _snowflake.mark_covers(mark_us, nextval('_snowflake.counter') >> 10) THEN NULL
     WHEN NOT pg_try_advisory_lock(_snowflake.counter_lock(), 1) THEN NULL
     WHEN setval('_snowflake.counter', greatest(
              (pg_sequence_last_value('_snowflake.counter') >> 10) + 1,
@@ -76,6 +84,9 @@ END;
 
 CREATE FUNCTION _snowflake.clock_is_past(instant bigint) RETURNS boolean
 LANGUAGE sql VOLATILE RETURN _snowflake.clock_us() > instant;
+
+CREATE FUNCTION _snowflake.clock_is_past_counter() RETURNS boolean
+LANGUAGE sql VOLATILE RETURN _snowflake.clock_is_past(pg_sequence_last_value('_snowflake.counter') >> 10);
 
 -- Whether the clock passed an instant that is near. pg_sleep() is too coarse, and would go on for as long as the clock
 -- stepped back meanwhile. This body needs no search_path.
@@ -105,7 +116,8 @@ BEGIN
 END
 $$;
 
--- As in the extension: from now on, no ID has a time before this one.
+-- As in the extension: from now on, no ID has a time before this one. An ID's time is the start of its tick, which
+-- is up to 999 ms before its instant.
 CREATE FUNCTION _snowflake.merge_mark(mark_ms bigint) RETURNS boolean
 LANGUAGE plpgsql STRICT SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
@@ -114,8 +126,8 @@ BEGIN
             MESSAGE = format('mark %s is out of range', mark_ms), HINT = 'Pass a time in Unix milliseconds.';
     END IF;
     PERFORM pg_advisory_xact_lock(_snowflake.counter_lock(), 1);
-    IF mark_ms * 1000 > _snowflake.last_instant() THEN
-        PERFORM _snowflake.set_last_instant(_snowflake.mark_us(), mark_ms * 1000);
+    IF (mark_ms + 999) * 1000 > _snowflake.last_instant() THEN
+        PERFORM _snowflake.set_last_instant(_snowflake.mark_us(), (mark_ms + 999) * 1000);
     END IF;
     RAISE SQLSTATE 'SF001';
 EXCEPTION WHEN SQLSTATE 'SF001' THEN  -- the rollback releases the lock, and does not undo setval()

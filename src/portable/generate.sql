@@ -33,15 +33,18 @@ LANGUAGE sql IMMUTABLE
 RETURN CASE WHEN _snowflake.mark_covers(mark_us, instant) AND _snowflake.worker_fits(layout, worker)
             THEN _snowflake.id_at(layout, worker, instant, 1) END;
 
--- The quick way, tried again while the lock is busy. This body needs no search_path.
--- A call of release 0.2.0 that waited for the update comes here with a draw for `mark_us`, which covers nothing.
+-- The quick way, tried again while the lock is busy. A try adds a microsecond to a counter that the clock has not
+-- passed, so a fast processor would outrun the clock if it did not wait for that. This body needs no search_path.
+-- A call of release 0.2.0 that waited for the update begins here, with a draw for `mark_us`.
 CREATE FUNCTION _snowflake.id_of_draw(layout _snowflake.parsed_layout, worker int, mark_us bigint) RETURNS bigint
 LANGUAGE plpgsql AS $$
 DECLARE
     instant bigint;
 BEGIN
+    mark_us := _snowflake.begin_call();
     FOR attempt IN 1..40 LOOP
-        instant := _snowflake.take_instant(mark_us, _snowflake.is_quick(layout.tick_ms, layout.sequence_bits));
+        instant := _snowflake.take_instant(
+            mark_us, _snowflake.is_quick(layout.tick_ms, layout.sequence_bits) AND _snowflake.clock_is_past_counter());
         EXIT WHEN instant IS NOT NULL;
     END LOOP;
     RETURN _snowflake.quick_id(layout, worker, mark_us, instant);
@@ -86,7 +89,10 @@ DECLARE
     slot_us CONSTANT int := _snowflake.slot_us(layout.tick_ms, layout.sequence_bits);
     -- The lock is taken only this long before a slot's end, which leaves it free for other layouts.
     hold_us CONSTANT int := least(greatest(slot_us / 2, 100), 2000);
-    sleeps CONSTANT int := 2 * _snowflake.max_wait_us() / 1000;
+    limit_ms CONSTANT int := 2 * _snowflake.max_wait_us() / 1000;
+    slept_ms int := 0;
+    sleep_ms int;
+    backoff_ms int := 1;
     now_us bigint;
     instant bigint;
     id bigint;
@@ -94,7 +100,8 @@ BEGIN
     IF _snowflake.worker_fits(layout, worker) IS NOT TRUE THEN
         PERFORM _snowflake.check_worker(layout, worker);
     END IF;
-    FOR sleep IN 1..sleeps LOOP
+    WHILE slept_ms < limit_ms LOOP
+        sleep_ms := 1;
         now_us := _snowflake.clock_us();
         IF _snowflake.id_at(layout, worker, now_us, slot_us) IS NULL THEN
             RAISE datetime_field_overflow USING
@@ -105,14 +112,18 @@ BEGIN
                 AND _snowflake.spin_past(_snowflake.slot_end(layout, now_us, slot_us) - hold_us) THEN
             instant := _snowflake.take_slot(layout, slot_us, hold_us);
             id := _snowflake.id_at(layout, worker, instant, slot_us);
+            IF id IS NOT NULL THEN
+                RETURN id;
+            END IF;
+            -- The lock's holder may be waiting for a processor, which many callers that poll would keep from it.
+            sleep_ms := backoff_ms;
+            backoff_ms := least(2 * backoff_ms, 32);
         END IF;
-        IF id IS NOT NULL THEN
-            RETURN id;
-        END IF;
-        PERFORM pg_sleep(0.001);
+        PERFORM pg_sleep(sleep_ms / 1000.0);
+        slept_ms := slept_ms + sleep_ms;
     END LOOP;
-    RAISE SQLSTATE '55S01' USING MESSAGE = format('no ID could be issued within %s s', sleeps / 1000),
-        DETAIL = 'The clock keeps going back, or other connections took each new tick first.',
+    RAISE SQLSTATE '55S01' USING MESSAGE = format('no ID could be issued within %s s', limit_ms / 1000),
+        DETAIL = 'The clock keeps going back, or other connections kept the lock or took each new tick first.',
         HINT = 'Retry. If it recurs, check the clock.';
 END
 $$;

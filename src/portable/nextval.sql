@@ -5,7 +5,7 @@
 CREATE FUNCTION _snowflake.issue_id(layout _snowflake.parsed_layout, worker _snowflake.chosen_worker) RETURNS bigint
 LANGUAGE plpgsql SECURITY DEFINER AS $$
 DECLARE
-    mark_us bigint := _snowflake.mark_us();
+    mark_us bigint := _snowflake.begin_call();
     instant bigint := _snowflake.take_instant(mark_us, _snowflake.is_quick(layout.tick_ms, layout.sequence_bits));
 BEGIN
     RETURN _snowflake.hand_out(coalesce(

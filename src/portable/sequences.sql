@@ -11,8 +11,8 @@ BEGIN
     IF to_regclass('_snowflake.mark') IS NOT NULL THEN
         RETURN;
     ELSIF to_regclass('_snowflake.counter') IS NULL THEN
-        CREATE SEQUENCE _snowflake.counter MINVALUE 0;
         CREATE SEQUENCE _snowflake.commit_flush;
+        CREATE SEQUENCE _snowflake.counter MINVALUE 0;
         CREATE SEQUENCE _snowflake.last_id MINVALUE 0;
     END IF;
     CREATE SEQUENCE _snowflake.mark;
@@ -21,14 +21,9 @@ BEGIN
     -- transactions that have taken an ID, so it is done in the order in which a call locks them.
     ALTER SEQUENCE _snowflake.counter CYCLE;
     ALTER SEQUENCE _snowflake.last_id CYCLE;
-    reached_us := ((pg_sequence_last_value('_snowflake.counter') >> 20) + 1) * 1000;
-    ALTER SEQUENCE _snowflake.counter RESTART;  -- a crash takes an unlogged sequence back to its value here
-    IF current_setting('server_version_num')::int >= 150000 THEN
-        ALTER SEQUENCE _snowflake.counter SET UNLOGGED;
-        ALTER SEQUENCE _snowflake.last_id SET UNLOGGED;
-    END IF;
+    -- 0.2.0 spread a tick's sequence numbers differently. So skip a second, which is the longest tick.
+    reached_us := ((pg_sequence_last_value('_snowflake.counter') >> 20) + 1000) * 1000;
     PERFORM setval('_snowflake.mark', _snowflake.stored_mark(reached_us));
-    PERFORM setval('_snowflake.counter', reached_us << 10);
 
     IF to_regproc('_snowflake.step') IS NOT NULL THEN
         DROP FUNCTION _snowflake.step, _snowflake.id_of_draw, _snowflake.pack, _snowflake.check_clock,
@@ -40,5 +35,18 @@ BEGIN
     COMMENT ON SEQUENCE _snowflake.mark IS 'An instant that no snowflake ID has passed; it counts down as time goes on';
     COMMENT ON SEQUENCE _snowflake.commit_flush IS 'Set so that a transaction that took IDs flushes the WAL';
     COMMENT ON SEQUENCE _snowflake.last_id IS 'Passes a connection''s last ID to lastval() and snowflake_lastval()';
+END
+$$;
+
+-- PostgreSQL 14 has no unlogged sequences, so a database that comes from there gets them with its next update.
+DO $$
+BEGIN
+    IF current_setting('server_version_num')::int >= 150000
+        AND (SELECT relpersistence FROM pg_class WHERE oid = '_snowflake.counter'::regclass) = 'p'
+    THEN
+        ALTER SEQUENCE _snowflake.counter RESTART;  -- a crash takes it back to its value here
+        ALTER SEQUENCE _snowflake.counter SET UNLOGGED;
+        ALTER SEQUENCE _snowflake.last_id SET UNLOGGED;
+    END IF;
 END
 $$;

@@ -107,6 +107,13 @@ class Campaign:
         self.server.psql(portable.sequence_script(self.rng.choice([0, 1000, 10**6])) * 50,
                          self.database, portable.OWNER)
 
+    def restart_sequences(self):
+        self.server.psql("""
+            BEGIN;
+            SELECT format('ALTER SEQUENCE %I.%I RESTART', schemaname, sequencename)
+            FROM pg_sequences ORDER BY 1 \\gexec
+            COMMIT""", self.database, portable.OWNER)
+
     def update(self):
         self.server.psql(portable.script(), self.database, portable.OWNER)
 
@@ -116,7 +123,7 @@ def run(seed, rounds, say=print):
     campaign, done = Campaign(seed), Counter()
     ledger = campaign.ledger
     faults = [campaign.crash, campaign.step_clock, campaign.stall, campaign.crash, campaign.cancel,
-              campaign.promote, campaign.update, campaign.scripts]
+              campaign.promote, campaign.update, campaign.scripts, campaign.restart_sequences]
     with ExitStack() as stack:
         stack.callback(lambda: campaign.server.destroy())
         pool = stack.enter_context(ThreadPoolExecutor(CLIENTS))

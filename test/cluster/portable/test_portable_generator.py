@@ -153,7 +153,7 @@ def test_every_transaction_that_takes_an_id_writes_wal(connect):
             with conn.transaction():
                 conn.execute("SELECT pg_current_xact_id()")
                 plan = one(conn, """EXPLAIN (ANALYZE, WAL, FORMAT JSON)
-                                    SELECT _snowflake.take_instant(0, false)""")
+                                    SELECT _snowflake.begin_call()""")
             assert plan[0]["Plan"]["WAL Records"] > 0
 
 
@@ -183,6 +183,26 @@ def test_a_clock_that_goes_back(make_server):
         assert refusal(conn, NEXT).sqlstate == "55S01"
         assert one(conn, "SELECT snowflake_reset_clock() @> snowflake_timestamp(%s)", [ahead])
         assert waiting.result() < one(conn, NEXT) < ahead
+
+
+def test_tries_that_come_too_early_do_not_push_the_counter_on(make_server):
+    """Or a processor that tries more than once in a microsecond would outrun the clock."""
+    server = make_server(clock=0)
+    instant = "SELECT last_value >> 10 FROM _snowflake.counter"
+    with server.connect(portable.database(server), OWNER) as conn:
+        conn.execute(NEXT)
+        before = one(conn, instant)
+        server.set_clock(-3600)
+        assert refusal(conn, NEXT).sqlstate == "55S01"
+        assert one(conn, instant) - before <= 1
+
+
+def test_no_id_has_a_time_before_a_merged_mark_even_in_a_long_tick(server):
+    with server.connect(portable.database(server), OWNER) as conn:
+        tick = "SELECT snowflake_timestamp(snowflake_nextval('tick=1s'), 'tick=1s')"
+        mark_ms = round(one(conn, tick).timestamp() * 1000) + 1001
+        conn.execute("SELECT _snowflake.merge_mark(%s)", [mark_ms])
+        assert one(conn, tick).timestamp() * 1000 >= mark_ms
 
 
 @pytest.mark.slow

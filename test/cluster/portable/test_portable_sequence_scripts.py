@@ -1,8 +1,11 @@
 """Scripts over all sequences leave the portable edition's IDs distinct and timely."""
 
 import subprocess
+import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
+import psycopg
 import pytest
 
 from harness import one, portable, refusal, released_source, wait_until
@@ -26,6 +29,7 @@ SCRIPTS = {
     "back to one": "PERFORM setval(s, 1)",
     "restart": "EXECUTE format('ALTER SEQUENCE %s RESTART', s)",
     "restart with": "EXECUTE format('ALTER SEQUENCE %s RESTART WITH %s', s, v + 1000)",
+    "a floor": "EXECUTE format('ALTER SEQUENCE %s MINVALUE 1000 START 1000 RESTART', s)",
     "options": "EXECUTE format('ALTER SEQUENCE %s INCREMENT BY 2 CACHE 50', s)",
 }
 
@@ -101,25 +105,104 @@ def test_a_margin_keeps_the_guard_against_a_clock_that_is_behind(make_server, ma
         assert one(conn, "SELECT mark > snowflake_timestamp(%s) FROM snowflake_status", [last])
 
 
+@pytest.mark.parametrize("script", [
+    "EXECUTE format('ALTER SEQUENCE %s MAXVALUE %s RESTART', s, 1e18)",
+    "PERFORM setval(s, 9223372036854775000)"])
+def test_a_script_that_leaves_no_room_leaves_no_lock(server, script):
+    name = portable.database(server)
+    with server.connect(name, OWNER) as conn, server.connect(name, OWNER) as other:
+        first = one(conn, NEXT)
+        conn.execute(EACH.format(script))
+        with suppress(psycopg.errors.NumericValueOutOfRange):
+            conn.execute(NEXT)
+        assert not one(other, "SELECT count(*) FROM pg_locks WHERE locktype = 'advisory'")
+        for sequence in ["counter", "mark", "commit_flush", "last_id"]:
+            other.execute(f"ALTER SEQUENCE _snowflake.{sequence} NO MAXVALUE")
+        assert one(other, NEXT) > first
+
+
+def test_an_update_unlogs_the_sequences_that_came_from_postgresql_14(server):
+    with server.connect(portable.database(server), OWNER) as conn:
+        can_unlog = conn.info.server_version >= 150000
+        last = one(conn, NEXT)
+        if can_unlog:
+            conn.execute(EACH.format("EXECUTE format('ALTER SEQUENCE %s SET LOGGED', s)"))
+        conn.execute(portable.script())
+        assert one(conn, NEXT) > last
+        unlogged = one(conn, """SELECT count(*) FROM pg_class
+                                WHERE relkind = 'S' AND relpersistence = 'u' """)
+        assert unlogged == (2 if can_unlog else 0)
+
+
+def wait_for_waiters(server, count):
+    wait_until(lambda: server.value("SELECT count(*) FROM pg_locks WHERE NOT granted") == count)
+
+
+@pytest.mark.parametrize("order", ["relname", "oid"])
+def test_altering_all_in_one_transaction_does_not_deadlock(server, order):
+    name = portable.database(server)
+    with server.connect(name, OWNER) as script, server.connect(name, OWNER) as app, \
+            ThreadPoolExecutor() as pool:
+        first, *others = one(script, f"""
+            SELECT array_agg(format('ALTER SEQUENCE %s RESTART', oid::regclass) ORDER BY {order})
+            FROM pg_class WHERE relkind = 'S' """)
+        last = one(app, NEXT)
+        with script.transaction():
+            script.execute(first)
+            waiting = pool.submit(one, app, NEXT)
+            wait_for_waiters(server, 1)
+            script.execute(";".join(others))
+        assert waiting.result() > last
+
+
+def test_a_call_that_is_queued_behind_a_script_holds_up_no_open_transaction(server):
+    name = portable.database(server)
+    with server.connect(name, OWNER) as script, server.connect(name, OWNER) as first, \
+            server.connect(name, OWNER) as queued, ThreadPoolExecutor() as pool:
+        with first.transaction():
+            last = one(first, NEXT)
+            altering = pool.submit(script.execute, "ALTER SEQUENCE _snowflake.counter RESTART")
+            wait_for_waiters(server, 1)
+            waiting = pool.submit(one, queued, "SELECT snowflake_nextval('js53')")
+            wait_for_waiters(server, 2)
+            assert one(first, NEXT) > last
+        altering.result()
+        waiting.result()
+
+
+def released_script():
+    return subprocess.check_output([released_source("0.2.0") / "scripts/portable"], text=True)
+
+
+def test_an_update_does_not_reuse_a_long_tick(make_server):
+    """Release 0.2.0 gave out a tick's sequence numbers at other times within it."""
+    server = make_server(clock=0)
+    name = portable.empty_database(server)
+    call = "SELECT snowflake_nextval('tick=1s time=41 worker=10 sequence=0')"
+    with server.connect(name, OWNER) as conn:
+        conn.execute(released_script())
+        conn.execute("SELECT snowflake_set_worker(3)")
+        conn.execute(call)
+        last, taken_s = one(conn, call), time.time()  # at the start of its tick
+        conn.execute(portable.script())
+        server.set_clock(taken_s - time.time())  # as if the update had taken no time
+        assert one(conn, call) > last
+
+
 def test_calls_that_wait_for_an_update_go_on(server):
     """The update changes what the counter means, so it waits for transactions that have drawn."""
     name = portable.empty_database(server)
-    released = subprocess.check_output([released_source("0.2.0") / "scripts/portable"], text=True)
     with server.connect(name, OWNER) as owner, server.connect(name, OWNER) as first, \
             server.connect(name, OWNER) as queued, ThreadPoolExecutor() as pool:
-        def waiters(count):
-            wait_until(lambda: server.value("SELECT count(*) FROM pg_locks WHERE NOT granted")
-                       == count)
-
-        owner.execute(released)
+        owner.execute(released_script())
         owner.execute("SELECT snowflake_set_worker(3)")
         queued.execute(NEXT)
         with first.transaction():
             first.execute(NEXT)
             updating = pool.submit(owner.execute, portable.script())
-            waiters(1)
+            wait_for_waiters(server, 1)
             waiting = pool.submit(one, queued, NEXT)
-            waiters(2)
+            wait_for_waiters(server, 2)
             last = one(first, NEXT)
         updating.result()
         assert last < waiting.result() < one(first, NEXT)

@@ -58,14 +58,14 @@ END
 $$;
 
 -- The caller holds edition_lock(). A first row is stored by a plain refresh, which every snapshot sees. A later one
--- keeps no reader waiting.
+-- keeps no reader waiting, for which the server needs a temporary table.
 CREATE FUNCTION _snowflake.store_state(worker int, old_keys _snowflake.old_key_set) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     EXECUTE format('CREATE OR REPLACE FUNCTION _snowflake.dumped_old_keys() RETURNS _snowflake.old_key_set'
                    ' LANGUAGE sql STABLE PARALLEL SAFE RETURN %L::_snowflake.old_key_set', old_keys);
     PERFORM set_config('snowflake_portable.new_worker', concat(worker), true);
-    IF (_snowflake.read_state()).worker IS NULL THEN
+    IF (_snowflake.read_state()).worker IS NULL OR NOT has_database_privilege(current_database(), 'TEMP') THEN
         REFRESH MATERIALIZED VIEW _snowflake.own_state;
     ELSE
         REFRESH MATERIALIZED VIEW CONCURRENTLY _snowflake.own_state;

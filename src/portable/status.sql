@@ -31,4 +31,14 @@ BEGIN
 END
 $$;
 
-CREATE VIEW snowflake_status AS SELECT * FROM _snowflake.status();
+-- Replacing the view would deadlock with a reader of it that waits for the sequences, which an update has locked.
+DO $$
+BEGIN
+    IF NOT EXISTS (SELECT FROM pg_rewrite r JOIN pg_depend d ON (d.classid, d.objid) = (r.tableoid, r.oid)
+                   WHERE r.ev_class = to_regclass('snowflake_status')
+                       AND (d.refclassid, d.refobjid) = ('pg_proc'::regclass, '_snowflake.status'::regproc))
+    THEN
+        CREATE VIEW snowflake_status AS SELECT * FROM _snowflake.status();
+    END IF;
+END
+$$;

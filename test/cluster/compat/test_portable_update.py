@@ -157,3 +157,11 @@ def test_an_update_closes_what_default_privileges_opened(server, released_script
                 has_sequence_privilege(r, '_snowflake.counter', 'UPDATE')
             FROM unnest(%s::text[]) r""", [roles]).fetchall() == [
                 (False, False), (False, False), (True, True)]
+
+
+def test_an_update_does_not_wait_for_a_reader_of_the_status(server, released_script):
+    name = database(server, released_script)
+    with server.connect(name, OWNER) as conn, server.connect(name, autocommit=False) as reader:
+        reader.execute("SELECT FROM snowflake_status LIMIT 0")
+        conn.execute("SET lock_timeout = '1s'")
+        conn.execute(portable.script())

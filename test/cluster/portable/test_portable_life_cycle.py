@@ -137,6 +137,12 @@ def test_a_plan_made_under_an_old_snapshot_does_not_keep_the_old_number(server, 
     assert one(conn, WORKER) == server.value(WORKER, dbname=conn.info.dbname) == 2
 
 
+def test_an_owner_that_may_make_no_temporary_table_changes_the_number(conn):
+    conn.execute(f"REVOKE TEMP ON DATABASE {conn.info.dbname} FROM PUBLIC, {OWNER}")
+    conn.execute("SELECT snowflake_set_worker(2)")
+    assert one(conn, WORKER) == 2
+
+
 def test_a_logical_replica_keeps_its_own_number(make_server):
     server = make_server(settings={"wal_level": "logical"})
     with server.connect(portable.database(server, 1)) as source, server.connect(

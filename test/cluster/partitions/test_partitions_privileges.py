@@ -205,9 +205,12 @@ def test_a_subscription_carries_every_row_of_a_table_with_forced_security(hosted
 
 
 def test_more_partitions_than_the_lock_table_holds_are_mended_in_turn(make_server):
-    small = make_server({"max_locks_per_transaction": 10, "max_connections": 10,
-                         "max_worker_processes": 0, "max_wal_senders": 0})
-    with small.connect(small.create_database()) as conn:
+    small = make_server()
+    name = small.create_database()
+    small.configure({"max_locks_per_transaction": 10, "max_connections": 10,
+                     "max_worker_processes": 0, "max_wal_senders": 0})
+    small.restart()
+    with small.connect(name) as conn:
         conn.execute("""CREATE TABLE "Mail" ("Id" bigint DEFAULT snowflake_nextval(), author text)
                         PARTITION BY RANGE ("Id")""")
         for hour in range(0, 72, 6):

@@ -10,6 +10,7 @@
 #include "pg/generator/mark_lock.h"
 #include "pg/generator/mark_page.h"
 #include "pg/generator/settings.h"
+#include "pg/generator/spare_mark.h"
 #include "pg/types/layout_type.h"
 
 namespace snowflake {
@@ -126,6 +127,8 @@ SNOWFLAKE_FUNCTION(snowflake_merge_mark) {
 SNOWFLAKE_FUNCTION(snowflake_reset_clock) {
     PreventCommandIfReadOnly("snowflake_reset_clock()");
     const Oid sequence = mark_sequence();
+    // No raise would make up for passing over the spare: it would stay ahead until pg_upgrade.
+    if (const Oid spare = find_spare_mark()) lock_spare_mark(spare);
     Relation relation = lock_mark(sequence, ExclusiveLock);
     const int64_t stored_ms = stored_mark(relation);
     GeneratorState& state = lock_shared_state().generator;

@@ -27,6 +27,14 @@ MarkTuple read_tuple(Buffer buffer) {
     return tuple;
 }
 
+MarkTuple read_tuple(Relation sequence) {
+    const Buffer buffer = ReadBuffer(sequence, 0);
+    LockBuffer(buffer, BUFFER_LOCK_SHARE);
+    const MarkTuple tuple = read_tuple(buffer);
+    UnlockReleaseBuffer(buffer);
+    return tuple;
+}
+
 // Writes the same WAL record as setval().
 void write_tuple(Relation sequence, Buffer buffer, MarkTuple& tuple) {
     Page page = BufferGetPage(buffer);
@@ -50,18 +58,19 @@ void write_tuple(Relation sequence, Buffer buffer, MarkTuple& tuple) {
 
 }  // namespace
 
+bool is_called(Relation sequence) {
+    return read_tuple(sequence).columns.is_called;
+}
+
 int64_t stored_mark(Relation sequence) {
-    const Buffer buffer = ReadBuffer(sequence, 0);
-    LockBuffer(buffer, BUFFER_LOCK_SHARE);
-    const MarkTuple tuple = read_tuple(buffer);
-    UnlockReleaseBuffer(buffer);
+    const MarkTuple tuple = read_tuple(sequence);
     if (tuple.copy_ms != kNoCopy) return tuple.copy_ms;
     return std::clamp<int64_t>(read_spare_mark().value_or(tuple.columns.last_value), 0, kMaxMarkMs);
 }
 
 int64_t store_mark(Relation sequence, int64_t mark_ms, MarkDirection direction) {
-    const int64_t earlier_ms =
-        stored_mark(sequence);  // it may wait, so not under the buffer's lock
+    // This may wait for the spare, so it comes before the buffer's lock.
+    const int64_t earlier_ms = stored_mark(sequence);
     const Buffer buffer = ReadBuffer(sequence, 0);
     LockBuffer(buffer, BUFFER_LOCK_EXCLUSIVE);
     MarkTuple tuple = read_tuple(buffer);

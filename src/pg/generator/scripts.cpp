@@ -15,8 +15,8 @@ void copy_upgraded_mark(XactEvent event, void*) {
     const Oid sequence = find_mark_sequence();
     if (sequence == InvalidOid || find_spare_mark() != InvalidOid) return;
     Relation relation = relation_open(sequence, RowExclusiveLock);
-    // It is 0 from CREATE SEQUENCE until the setval.
-    if (stored_mark(relation) > 0) store_mark(relation, 0, MarkDirection::kUpOnly);
+    // The setval comes after every table, so by then a missing spare is one that will not come.
+    if (is_called(relation)) store_mark(relation, 0, MarkDirection::kUpOnly);
     relation_close(relation, RowExclusiveLock);
 }
 

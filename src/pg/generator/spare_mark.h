@@ -14,7 +14,7 @@ namespace snowflake {
 // InvalidOid if the catalog is of an earlier release.
 Oid find_spare_mark();
 
-// Nothing if there is no table, or it has been emptied.
+// Nothing if there is no table or no row. Triggers keep the row: see sql/generator/scripts.sql.
 std::optional<int64_t> read_spare_mark();
 
 // Changes the row in place, outside any transaction, and returns the place in the WAL to flush.

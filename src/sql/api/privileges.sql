@@ -37,7 +37,9 @@ $$;
 
 GRANT USAGE ON SCHEMA _snowflake TO PUBLIC;
 GRANT SELECT ON snowflake_status, snowflake_backends, snowflake_migrations TO PUBLIC;
-GRANT SELECT ON SEQUENCE _snowflake.mark, _snowflake.last_id TO PUBLIC;  -- for pg_dump, and for lastval()
+
+-- pg_dump and lastval() read these, so any role's script over all sequences finds them. No ID depends on their values.
+GRANT SELECT, UPDATE ON SEQUENCE _snowflake.mark, _snowflake.last_id TO PUBLIC;
 
 -- These can make IDs repeat.
 REVOKE ALL ON FUNCTION snowflake_nextval(snowflake_layout, int), snowflake_reset_clock FROM PUBLIC;
@@ -47,7 +49,7 @@ REVOKE ALL ON FUNCTION snowflake_leases FROM PUBLIC;
 GRANT EXECUTE ON FUNCTION snowflake_leases TO pg_monitor;
 
 -- Only the extension calls these.
-REVOKE ALL ON FUNCTION _snowflake.check_definitions, _snowflake.keep_incoming_record,
+REVOKE ALL ON FUNCTION _snowflake.check_definitions, _snowflake.keep_incoming_record, _snowflake.keep_spare_mark,
     _snowflake.receive(snowflake_lease_registry), _snowflake.receive(snowflake_lease_incarnation) FROM PUBLIC;
 
 -- Anyone may dump the generator's state, and the database's owner may restore it.

@@ -1,7 +1,5 @@
 -- Carries over what 0.1.0's tables held.
 
--- Makes the copy of the mark that setval cannot lower.
-SELECT _snowflake.merge_mark(0);
 SELECT _snowflake.reserve_lower_halves(_snowflake.read_mark());
 
 INSERT INTO _snowflake.lease_incarnation SELECT * FROM _snowflake_old.snowflake_lease_incarnation;

@@ -164,9 +164,7 @@ def test_after_set_role(connect, app):
         assert conn.execute("SELECT lastval(), current_user").fetchone() == (id, app.info.user)
 
 
-def test_only_its_owner_can_move_the_sequence_and_that_does_no_harm(connect, app):
-    for call in ["setval('_snowflake.last_id', 1)", "nextval('_snowflake.last_id')"]:
-        assert refusal(app, f"SELECT {call}").sqlstate == "42501"
+def test_moving_the_sequence_does_no_harm(connect, app):
     with connect("postgres") as owner:
         for statement in [f"SELECT setval('_snowflake.last_id', {2**63 - 1})",
                           "ALTER SEQUENCE _snowflake.last_id RESTART"]:

@@ -83,6 +83,14 @@ def test_a_reservation_does_not_lapse_with_a_transaction_of_the_subscriber(publi
     assert not past_ids(subscriber, 4096) & given
 
 
+def test_a_published_truncate_leaves_the_subscriber_its_own_spare_mark(publisher, subscriber):
+    subscriber.psql("INSERT INTO other DEFAULT VALUES")
+    subscribe(subscriber, publisher)
+    publisher.psql("TRUNCATE _snowflake.spare_mark")
+    cut_over(subscriber, publisher)
+    assert subscriber.value("SELECT mark_ms = _snowflake.read_mark() FROM _snowflake.spare_mark")
+
+
 def test_a_publisher_whose_first_id_follows_the_first_copy(publisher, subscriber):
     subscribe(subscriber, publisher)
     publisher.set_clock(0)

@@ -123,6 +123,24 @@ def test_an_ordinary_owner_alters_its_own_sequences_and_passes_over_ours(server)
     assert server.psql(script + "SELECT nextval('mark')", name, "script_owner") == "70\n"
 
 
+@pytest.mark.parametrize("release", [None, *RELEASES])
+def test_any_role_may_run_a_script(server, release):
+    name = server.create_database(extension=False)
+    owner, app = f"owner_{name}", f"app_{name}"
+    version = f"VERSION '{release}'" if release else ""
+    server.psql(f"""CREATE ROLE {owner} LOGIN; ALTER DATABASE {name} OWNER TO {owner};
+                    CREATE ROLE {app} LOGIN; GRANT CREATE ON SCHEMA public TO {app};
+                    GRANT {app} TO {owner};
+                    CREATE EXTENSION snowflake {version}; ALTER EXTENSION snowflake UPDATE""", name)
+    with server.connect(name, app) as conn:
+        conn.execute(TABLE)
+        highest, mark = one(conn, INSERT), one(conn, MARK)
+        for role in [owner, app]:
+            server.psql("".join(map(by_gexec, LOWERING + RAISING)), name, role)
+            assert (one(conn, "SELECT lastval()"), one(conn, MARK)) == (highest, mark)
+    assert_goes_on(server, highest, name)
+
+
 def upgraded(make_server, old):
     """The upgraded server, with its clock ten minutes behind."""
     old.stop()
@@ -157,10 +175,45 @@ def test_scripts_on_either_side_of_pg_upgrade(make_server):
         assert_goes_on(new, dbname=name)
 
 
-def test_the_spare_mark_outlives_a_truncate_and_follows_a_reset(make_server):
+def test_pg_upgrade_after_an_earlier_release_let_a_script_set_the_start(make_server):
+    old = make_server(bindir=os.environ.get("OLD_BINDIR", BINDIR))
+    marks = {}
+    for update in ["", "ALTER EXTENSION snowflake UPDATE;"]:
+        name = old.create_database(extension=False)
+        old.psql("CREATE EXTENSION snowflake VERSION '0.2.0';"
+                 + by_gexec("ALTER SEQUENCE %1$s START 1000") + update + TABLE + INSERT, name)
+        marks[name] = old.value(MARK, dbname=name)
+    new = upgraded(make_server, old)
+    for name, mark in marks.items():
+        assert_has_mark(new, name, mark)
+
+
+def test_scripts_over_all_tables_on_either_side_of_pg_upgrade(make_server):
+    old = make_server(bindir=os.environ.get("OLD_BINDIR", BINDIR))
+    cases = {}
+    for change in ["TRUNCATE {}", "DELETE FROM {}", "UPDATE {} SET mark_ms = 0"]:
+        for role in ["origin", "replica"]:
+            name = old.create_database()
+            old.psql(TABLE + INSERT, name)
+            script = f"""SET session_replication_role = {role};
+                         {change.format("_snowflake.spare_mark")};
+                         VACUUM _snowflake.spare_mark; {by_gexec(MARGIN)}"""
+            cases[name] = script, old.value(MARK, dbname=name)
+            old.psql(script, name)
+    new = upgraded(make_server, old)
+    for name, (script, mark) in cases.items():
+        new.psql(script, name)
+        assert_has_mark(new, name, mark)
+
+
+def test_a_locked_spare_mark_holds_up_a_reset_but_no_id(make_server):
     old = make_server(bindir=os.environ.get("OLD_BINDIR", BINDIR), clock=86400)
     old.psql(f"CREATE EXTENSION snowflake; {TABLE} {INSERT}")
     old.set_clock(0)
+    with old.connect() as cleaner, cleaner.transaction(), old.connect() as conn:
+        cleaner.execute("LOCK _snowflake.spare_mark")
+        conn.execute("SET lock_timeout = 1")
+        assert refusal(conn, "SELECT snowflake_reset_clock()").sqlstate == "55P03"
     old.psql("SELECT snowflake_reset_clock()")
     assert old.value("SELECT mark_ms = _snowflake.read_mark() FROM _snowflake.spare_mark")
     with old.connect() as cleaner, cleaner.transaction():

@@ -81,7 +81,7 @@ def test_default_privileges_do_not_reach_the_internals(empty, role):
         CREATE EXTENSION snowflake; SET ROLE {role};
         SELECT _snowflake.extension_schema();
         CREATE TABLE t (id serial PRIMARY KEY); CALL snowflake_migrate('t')""")
-    for statement in ["SELECT setval('_snowflake.mark', 0)", "TABLE _snowflake.state_store",
+    for statement in ["DELETE FROM _snowflake.spare_mark", "TABLE _snowflake.state_store",
                       "DELETE FROM _snowflake.lease_registry", "CREATE TABLE _snowflake.t ()",
                       "SELECT _snowflake.receive(('a', 'b', 'c')::snowflake_lease_registry)"]:
         assert refusal(empty, statement).sqlstate == "42501"

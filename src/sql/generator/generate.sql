@@ -10,7 +10,6 @@ CREATE FUNCTION snowflake_nextval(layout snowflake_layout, worker int) RETURNS b
     AS 'MODULE_PATHNAME', 'snowflake_nextval_for_worker' LANGUAGE c VOLATILE STRICT PARALLEL UNSAFE;
 COMMENT ON FUNCTION snowflake_nextval(snowflake_layout, int)
     IS 'The next ID for a logical shard, whose number the caller assigns';
-REVOKE ALL ON FUNCTION snowflake_nextval(snowflake_layout, int) FROM PUBLIC;
 
 CREATE FUNCTION _snowflake.nextvals_support(internal) RETURNS internal
     AS 'MODULE_PATHNAME', 'snowflake_nextvals_support' LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE;

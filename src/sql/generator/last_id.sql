@@ -7,5 +7,3 @@ BEGIN
 END
 $$;
 COMMENT ON SEQUENCE _snowflake.last_id IS 'Passes a connection''s last ID to lastval(); its own value means nothing';
--- lastval() asks for this privilege.
-GRANT SELECT ON SEQUENCE _snowflake.last_id TO PUBLIC;

@@ -5,12 +5,8 @@ CREATE FUNCTION _snowflake.read_mark() RETURNS bigint
 -- A restore calls it, through _snowflake.dumped_marks or _snowflake.restored_marks.
 CREATE FUNCTION _snowflake.merge_mark(mark_ms bigint) RETURNS boolean
     AS 'MODULE_PATHNAME', 'snowflake_merge_mark' LANGUAGE c VOLATILE STRICT PARALLEL UNSAFE;
-REVOKE ALL ON FUNCTION _snowflake.merge_mark FROM PUBLIC;
-GRANT EXECUTE ON FUNCTION _snowflake.merge_mark TO pg_database_owner;
 
 CREATE FUNCTION snowflake_reset_clock() RETURNS tstzrange
     AS 'MODULE_PATHNAME' LANGUAGE c VOLATILE STRICT PARALLEL UNSAFE;
 COMMENT ON FUNCTION snowflake_reset_clock
     IS 'Brings a mark that a wrong clock pushed ahead back to the present; returns the span given up';
-REVOKE ALL ON FUNCTION snowflake_reset_clock FROM PUBLIC;
-

@@ -23,14 +23,10 @@ CREATE TABLE _snowflake.restored_reservations (
                                         runs) IS TRUE)
 );
 COMMENT ON TABLE _snowflake.restored_reservations IS 'Carries _snowflake.reserved_ids through dump and restore';
-GRANT SELECT ON _snowflake.restored_reservations TO PUBLIC;
-GRANT INSERT ON _snowflake.restored_reservations TO pg_database_owner;
 
 -- The dumps of earlier releases bring a mark with no reservations, so today's put theirs in another table.
 CREATE TABLE _snowflake.dumped_marks (LIKE _snowflake.restored_marks INCLUDING CONSTRAINTS);
 COMMENT ON TABLE _snowflake.dumped_marks IS 'Carries the durable mark through dump and restore';
-GRANT SELECT ON _snowflake.dumped_marks TO PUBLIC;
-GRANT INSERT ON _snowflake.dumped_marks TO pg_database_owner;
 
 ALTER TABLE _snowflake.restored_marks ADD CHECK (_snowflake.reserve_lower_halves(mark_ms));
 COMMENT ON TABLE _snowflake.restored_marks IS 'Takes the durable mark from a dump of an earlier release';

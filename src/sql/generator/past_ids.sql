@@ -44,8 +44,6 @@ CREATE FUNCTION _snowflake.merge_reservation(
     epoch_ms bigint, shape bigint, node_bits bigint, first_tick bigint, end_tick bigint, first_sequence bigint,
     end_sequence bigint, runs bytea)
 RETURNS boolean AS 'MODULE_PATHNAME', 'snowflake_merge_reservation' LANGUAGE c VOLATILE STRICT PARALLEL UNSAFE;
-REVOKE ALL ON FUNCTION _snowflake.merge_reservation FROM PUBLIC;
-GRANT EXECUTE ON FUNCTION _snowflake.merge_reservation TO pg_database_owner;
 
 -- For a mark that comes with no reservations, as from an earlier release: its generator may have been in any tick.
 CREATE FUNCTION _snowflake.reserve_lower_halves(mark_ms bigint) RETURNS boolean

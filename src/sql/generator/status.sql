@@ -8,7 +8,6 @@ CREATE FUNCTION _snowflake.status(
 
 CREATE VIEW snowflake_status AS SELECT * FROM _snowflake.status();
 COMMENT ON VIEW snowflake_status IS 'Whether this server can generate IDs, and what it has met';
-GRANT SELECT ON snowflake_status TO PUBLIC;
 
 CREATE FUNCTION _snowflake.backends(
     OUT pid int, OUT usesysid oid, OUT datid oid, OUT last_id bigint,
@@ -21,5 +20,4 @@ CREATE VIEW snowflake_backends AS
            b.last_id, b.issued, b.tick_waits, b.clock_waits
     FROM _snowflake.backends() b LEFT JOIN pg_catalog.pg_database d ON d.oid = b.datid;
 COMMENT ON VIEW snowflake_backends IS 'Each connection that has asked for an ID';
-GRANT SELECT ON snowflake_backends TO PUBLIC;
 

@@ -7,16 +7,12 @@ CREATE TABLE _snowflake.restored_marks (
     mark_ms bigint NOT NULL CHECK (_snowflake.merge_mark(mark_ms))
 );
 COMMENT ON TABLE _snowflake.restored_marks IS 'Carries the durable mark through dump and restore';
-GRANT SELECT ON _snowflake.restored_marks TO PUBLIC;
-GRANT INSERT ON _snowflake.restored_marks TO pg_database_owner;
 SELECT pg_catalog.pg_extension_config_dump('_snowflake.restored_marks', '');
 
+-- Its rows are deleted before they commit, so all may read it.
 CREATE TABLE _snowflake.restored_ids (
     tbl text, key name, lane int, ids bigint[],
     CHECK (_snowflake.merge_ids(pg_catalog.to_regclass(tbl), key, lane, ids))
 );
 COMMENT ON TABLE _snowflake.restored_ids IS 'Carries _snowflake.given_ids through dump and restore';
--- pg_dump needs the right to read it. Its rows are deleted before they commit.
-GRANT SELECT ON _snowflake.restored_ids TO PUBLIC;
-GRANT INSERT ON _snowflake.restored_ids TO pg_database_owner;
 SELECT pg_catalog.pg_extension_config_dump('_snowflake.restored_ids', '');

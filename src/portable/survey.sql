@@ -57,6 +57,10 @@ BEGIN
     CROSS JOIN _snowflake.surveyed_key(
         k.rel, k.col, _snowflake.type_class(_snowflake.base_type(k.rel, k.col)), family.columns) surveyed
     ORDER BY 5 DESC NULLS LAST, k.number;
+EXCEPTION WHEN lock_not_available THEN
+    RAISE lock_not_available USING MESSAGE = 'could not read a table for the survey',
+        DETAIL = 'Another transaction holds an ACCESS EXCLUSIVE lock on it, or waits for one.',
+        HINT = 'Let that transaction end. pg_locks shows which it is.';
 END
 $$;
 

@@ -50,6 +50,14 @@ def test_hidden_rows_leave_the_sequence_to_judge_by(plain):
     assert one(plain, "SELECT used FROM snowflake_survey()") == pytest.approx(0.5, abs=0.001)
 
 
+def test_a_locked_table_is_refused_with_the_remedy(server, plain):
+    plain.execute("CREATE TABLE t (id serial PRIMARY KEY)")
+    with server.connect(plain.info.dbname, autocommit=False) as holder:
+        holder.execute("LOCK t")
+        error = refusal(plain, "SELECT snowflake_survey()")
+    assert error.sqlstate == "55P03" and "Let that transaction end" in error.message_hint
+
+
 def test_the_command(server, plain):
     load_shop(plain)
     plain.execute(portable.script())

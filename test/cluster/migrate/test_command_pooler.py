@@ -12,10 +12,11 @@ from harness.pooler import pooler
 from migration_helpers import schema_dump
 from shadow_helpers import assert_migrated, make_family, phase_of, run_command, running_command
 
-# PgBouncer itself sets application_name and client_encoding, as each client asked at its start.
+# PgBouncer itself sets application_name and client_encoding, which may put back their defaults.
 STATE = """
     SELECT ARRAY(SELECT name || '=' || setting FROM pg_settings WHERE source = 'session'
-                     AND name <> 'application_name' AND setting <> 'UTF8'
+                     AND (name, setting) NOT IN (('application_name', ''),
+                                                 ('client_encoding', 'UTF8'))
                  UNION ALL SELECT locktype FROM pg_locks WHERE pid = pg_backend_pid()
                      AND locktype <> 'virtualxid' AND coalesce(relation, 16384) >= 16384
                  UNION ALL SELECT pg_describe_object(classid, objid, 0) FROM pg_depend
@@ -78,7 +79,7 @@ def set_for_database(conn, settings):
 
 
 @pytest.mark.parametrize("mode, pool", [("transaction", "single"), ("transaction", "several"),
-                                        ("statement", "single")])
+                                        ("statement", "single"), ("session", "several")])
 def test_every_action_works_and_leaves_nothing(server, shop, mode, pool):
     with pool_of(server, shop, mode) as connect:
         through = address(connect, pool)
@@ -94,7 +95,7 @@ def test_every_action_works_and_leaves_nothing(server, shop, mode, pool):
 
 @pytest.mark.parametrize("mode, pool, clients", [
     ("transaction", "single", 0), ("transaction", "single", 2), ("transaction", "several", 0),
-    ("transaction", "several", 2), ("statement", "single", 0)])
+    ("transaction", "several", 2), ("statement", "single", 0), ("session", "single", 0)])
 def test_a_migration_that_needs_other_settings_is_refused(server, shop, mode, pool, clients):
     run_command(server, shop, "--stop-before-finish", "t")
     set_for_database(shop, STRICT)
@@ -110,19 +111,35 @@ def test_a_migration_that_needs_other_settings_is_refused(server, shop, mode, po
     assert phase_of(shop, "t") is None
 
 
-@pytest.mark.parametrize("pool, clients", [("single", 0), ("several", 1)])
-def test_a_session_pool_gets_our_settings(server, shop, pool, clients):
+@pytest.mark.parametrize("name", ["snowflake-migrate", "shop"])
+def test_a_pool_that_names_its_backends_is_still_shared(server, shop, monkeypatch, name):
     set_for_database(shop, STRICT)
-    with pool_of(server, shop, "session") as connect:
-        with application(connect, pool, clients):
-            run_command(server, shop, *address(connect, pool), "--method=shadow", "t")
-        assert_no_state(connect, pool, "session")
-    assert_migrated(shop)
+    monkeypatch.setenv("PGAPPNAME", name)
+    with pooler(server, f"{shop.info.dbname} application_name={name}", shop.info.user,
+                "[pgbouncer]\npool_mode = transaction\n") as connect:
+        assert "this pooler" in run_command(server, shop, *address(connect, "single"), "t",
+                                            status=1)
+        assert_no_state(connect, "single", "transaction")
 
 
-def test_a_direct_connection_under_another_name_gets_our_settings(server, shop):
+@pytest.mark.parametrize("args, variable", [(["-d", "application_name=deploy"], ""),
+                                            ([], "deploy")])
+def test_a_direct_connection_keeps_its_name_and_gets_our_settings(server, shop, monkeypatch, args,
+                                                                  variable):
+    monkeypatch.setenv("PGAPPNAME", variable)
+    with server.connect(shop.info.dbname) as admin:
+        admin.execute("""
+            CREATE TABLE seen (name text, timeout text, check_interval text);
+            GRANT ALL ON seen TO PUBLIC;
+            CREATE FUNCTION note() RETURNS event_trigger LANGUAGE plpgsql AS $$ BEGIN
+                INSERT INTO public.seen VALUES (current_setting('application_name'),
+                    current_setting('statement_timeout'),
+                    current_setting('client_connection_check_interval'));
+            END $$;
+            CREATE EVENT TRIGGER note ON ddl_command_end EXECUTE FUNCTION note()""")
     set_for_database(shop, STRICT)
-    run_command(server, shop, "-d", "application_name=deploy", "t")
+    run_command(server, shop, *args, "t")
+    assert shop.execute("SELECT DISTINCT * FROM seen").fetchall() == [("deploy", "0", "250ms")]
     assert_migrated(shop)
 
 
@@ -145,6 +162,6 @@ def test_a_printed_script_leaves_nothing(server, shop):
     with pool_of(server, shop, "transaction") as connect:
         for status in 0, 3:  # the second time, the schema no longer matches
             assert server.run("psql", "-X", "-v", "ON_ERROR_STOP=1", *address(connect, "single"),
-                              input=script, check=False).returncode == status
+                              input=script, check=False, env={"PGAPPNAME": ""}).returncode == status
             assert_no_state(connect, "single", "transaction")
     assert one(shop, "INSERT INTO t DEFAULT VALUES RETURNING id") > 2 ** 32

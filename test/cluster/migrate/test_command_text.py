@@ -1,11 +1,14 @@
 """What snowflake-migrate reads and writes: times, encodings, and output that cannot be written."""
 
+import fcntl
 import os
+import signal
 import subprocess
+import termios
 
 import pytest
 
-from harness import one, portable
+from harness import one, portable, wait_until
 from shadow_helpers import COMMAND, make_family, run_command, running_command
 
 
@@ -36,6 +39,25 @@ def test_output_that_cannot_be_written_is_a_failure(server, db, args):
                                  **output) as process:
                 assert "could not write the output" in process.communicate(timeout=60)[1]
                 assert process.returncode == 1
+
+
+def test_a_missing_table_is_named_without_our_sql(server, db):
+    shown = run_command(server, db, "missing", status=1)
+    assert shown == 'ERROR:  relation "missing" does not exist\n'
+
+
+def test_an_interrupted_password_prompt_leaves_the_terminal_as_it_was(server, db):
+    def echoes():
+        return termios.tcgetattr(terminal)[3] & termios.ECHO
+
+    keyboard, terminal = os.openpty()
+    with open(keyboard), open(terminal), running_command(
+            server, db, "-W", "--survey", start_new_session=True,
+            preexec_fn=lambda: fcntl.ioctl(terminal, termios.TIOCSCTTY)) as process:
+        wait_until(lambda: not echoes(), "the prompt")
+        process.send_signal(signal.SIGINT)
+        assert process.wait(30) == 130
+        assert echoes()
 
 
 def database_in(server, encoding, setup):

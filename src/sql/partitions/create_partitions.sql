@@ -92,7 +92,7 @@ BEGIN
 
     PERFORM _snowflake.mend_partitions(parent);
     added := ARRAY(SELECT * FROM _snowflake.add_partitions(parent, step, start, stop, layout, time_zone, move_rows));
-    PERFORM _snowflake.restrict_partitions(parent, added);
+    PERFORM _snowflake.restrict_partitions(parent, added, are_new => true);
     RETURN QUERY SELECT unnest(added);
 END
 $$;

@@ -1,8 +1,8 @@
 -- A partition gives no role more than its parent does.
 --
 -- A query that names a partition meets only that table's privileges and policies, and a new table starts with its
--- creator's default privileges and no row security. So it loses those that a table above it does not give. The rest
--- stay, since pg_dump and logical replication read the partitions themselves.
+-- creator's default privileges and no row security. Nor does it follow a later change to the parent. So a new one
+-- keeps only what readers of partitions need, and each call takes from the others what a table above does not give.
 --
 -- Under row security it gets one policy: a row can be read if the parent shows it. Copies of the parent's policies
 -- would be out of date after each change to them.
@@ -23,22 +23,35 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     SELECT c.* FROM above a JOIN pg_class c ON c.oid = a.rel
 $$;
 
+-- pg_dump and logical replication read the partitions themselves. They log in, and only read or bypass row security.
+-- An application's role has no such need, and may read a partition only where our policy asks the parent each time.
+CREATE FUNCTION _snowflake.may_read_new_partitions(parent regclass, grantee oid) RETURNS boolean
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT EXISTS (SELECT FROM _snowflake.tables_above(parent) t WHERE t.relrowsecurity)
+        OR EXISTS (SELECT FROM pg_roles r
+                   WHERE r.rolcanlogin AND pg_has_role(r.oid, grantee, 'USAGE')
+                     AND (r.oid = grantee AND r.rolbypassrls
+                          OR NOT has_table_privilege(r.oid, parent, 'INSERT, UPDATE, DELETE')))
+$$;
+
 -- A grant is left as the user's own if it singles out some partitions, for a role that no default privileges name.
-CREATE FUNCTION _snowflake.excess_grants(parent regclass, partitions regclass[])
+CREATE FUNCTION _snowflake.excess_grants(parent regclass, partitions regclass[], are_new boolean)
 RETURNS TABLE (partition regclass, statement text)
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     WITH held AS (
         SELECT a.grantee, a.privilege_type AS privilege, a.is_grantable, array_agg(c.oid) AS tables,
+               NOT are_new OR a.privilege_type = 'SELECT' AND _snowflake.may_read_new_partitions(parent, a.grantee)
+                   AS is_wanted,
                CASE a.grantee WHEN 0 THEN 'public' ELSE pg_get_userbyid(a.grantee) END AS role
         FROM unnest(partitions) p(rel) JOIN pg_class c ON c.oid = p.rel, aclexplode(nullif(c.relacl, '{}')) a
         WHERE a.grantor = c.relowner AND a.grantee <> c.relowner GROUP BY 1, 2, 3
     ), excess AS (
         SELECT unnest(h.tables) AS rel, h.grantee, h.privilege, above.has_privilege AS is_only_option
         FROM held h,
-             LATERAL (SELECT bool_and(has_table_privilege(h.role, t.oid, h.privilege)),
+             LATERAL (SELECT h.is_wanted AND bool_and(has_table_privilege(h.role, t.oid, h.privilege)),
                              bool_and(has_table_privilege(h.role, t.oid, h.privilege || ' WITH GRANT OPTION'))
                       FROM _snowflake.tables_above(parent) t) above(has_privilege, has_option)
-        WHERE NOT CASE WHEN h.is_grantable THEN above.has_option ELSE above.has_privilege END
+        WHERE (NOT above.has_privilege OR h.is_grantable AND NOT above.has_option)
           AND (cardinality(h.tables) > 1 AND cardinality(h.tables) = cardinality(partitions)
                OR h.grantee IN (SELECT a.grantee FROM pg_default_acl d, aclexplode(nullif(d.defaclacl, '{}')) a
                                 WHERE d.defaclobjtype = 'r' AND d.defaclnamespace IN (
@@ -51,12 +64,19 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
 $$;
 
 -- A row is known by its place, since the key need not be unique. The key lets the server skip the other partitions.
+-- The owner sees every row of a partition that is detached, or being detached: DETACH checks foreign keys with a query,
+-- which would pass over what forced row security hides. That query still sees the row of pg_inherits that DETACH has
+-- deleted, with an xmax no older than the transaction.
 CREATE FUNCTION _snowflake.parent_policy_sql(parent regclass, partition regclass) RETURNS text
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
-    SELECT format('CREATE POLICY snowflake_as_parent ON %s FOR SELECT USING (%s)', partition, string_agg(format(
-               'EXISTS (SELECT FROM %1$s above WHERE above.%3$I = %2$s.%3$I AND above.tableoid = %2$s.tableoid'
-               ' AND above.ctid = %2$s.ctid)', t.oid::regclass, partition, _snowflake.partition_key(parent)), ' AND '))
-    FROM _snowflake.tables_above(parent) t WHERE t.relrowsecurity
+    SELECT format(
+        'CREATE POLICY snowflake_as_parent ON %1$s FOR SELECT USING (%2$s OR EXISTS (SELECT FROM pg_class c'
+        ' WHERE c.oid = %1$s.tableoid AND pg_has_role(c.relowner, ''USAGE'') AND NOT EXISTS ('
+        'SELECT FROM pg_inherits i WHERE i.inhrelid = c.oid AND NOT i.inhdetachpending AND age(i.xmax) > 0)))',
+        partition, string_agg(format(
+            'EXISTS (SELECT FROM %1$s above WHERE above.%3$I = %2$s.%3$I AND above.tableoid = %2$s.tableoid'
+            ' AND above.ctid = %2$s.ctid)', t.oid::regclass, partition, _snowflake.partition_key(parent)), ' AND '))
+    FROM _snowflake.tables_above(parent) t
 $$;
 
 -- A partition with the user's own policies keeps just those. One that has only ours follows the parent back too.
@@ -90,12 +110,12 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
 $$;
 
 -- Returns the statements that it ran.
-CREATE FUNCTION _snowflake.restrict_partitions(parent regclass, partitions regclass[]) RETURNS text[]
+CREATE FUNCTION _snowflake.restrict_partitions(parent regclass, partitions regclass[], are_new boolean) RETURNS text[]
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     statements text[] := ARRAY(
         SELECT s.statement
-        FROM (SELECT * FROM _snowflake.excess_grants(parent, partitions)
+        FROM (SELECT * FROM _snowflake.excess_grants(parent, partitions, are_new)
               UNION ALL
               SELECT * FROM _snowflake.row_security_changes(parent, partitions)) s
         ORDER BY s.partition, s.statement COLLATE "C");
@@ -142,7 +162,7 @@ BEGIN
         PERFORM _snowflake.lock_around(parent, parent || to_lock[:room]);
     END IF;
     statements := _snowflake.restrict_partitions(
-        parent, ARRAY(SELECT unnest(partitions) EXCEPT SELECT unnest(to_lock[room + 1:])));
+        parent, ARRAY(SELECT unnest(partitions) EXCEPT SELECT unnest(to_lock[room + 1:])), are_new => false);
     IF statements <> '{}' THEN
         RAISE NOTICE 'changed the privileges of partitions of %, to give no role more than that table does', parent
             USING DETAIL = array_to_string(statements[:20], E';\n') || ';'
@@ -153,8 +173,8 @@ BEGIN
 END
 $$;
 
--- For a partition that is detached, whose rows the parent no longer shows. Row security then hides them from all but
--- the owner, who must not be shown an empty table to archive.
+-- For a partition that is detached, and must no longer depend on the parent. Row security then hides its rows from all
+-- but the owner.
 CREATE FUNCTION _snowflake.drop_parent_policy(partition regclass) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN

@@ -24,6 +24,7 @@ def hosted():
     with Server({"wal_level": "logical"}) as server:
         server.psql(f"""CREATE ROLE {OWNER} LOGIN; CREATE ROLE anon LOGIN;
                         CREATE ROLE auditor LOGIN; CREATE ROLE backup LOGIN REPLICATION BYPASSRLS;
+                        CREATE ROLE visitor; CREATE ROLE readers ROLE auditor;
                         CREATE ROLE reads_all LOGIN IN ROLE pg_read_all_data""")
         yield server
 
@@ -58,6 +59,7 @@ def test_a_partition_shows_the_rows_that_its_parent_shows(hosted, conn):
     assert conn.notices == []
     assert authors(hosted, conn, "anon") == authors(hosted, conn, "anon", '"Mail"') == ["anon"]
     assert authors(hosted, conn, "reads_all") == []
+    conn.execute(f"GRANT ALL ON {FIRST} TO anon")
     with hosted.connect(conn.info.dbname, "anon") as anon:
         assert anon.execute(f"DELETE FROM {FIRST}").rowcount == 0
         assert refusal(anon, ROWS.replace('"Mail"', FIRST)).sqlstate == "42501"
@@ -66,12 +68,27 @@ def test_a_partition_shows_the_rows_that_its_parent_shows(hosted, conn):
     conn.execute('DROP TABLE "Mail"')
 
 
-def test_it_keeps_only_the_default_privileges_that_the_parent_gives(conn):
+def test_closing_the_parent_later_leaves_no_way_round_it(conn):
+    conn.execute(f"""ALTER DEFAULT PRIVILEGES GRANT SELECT ON TABLES TO visitor;
+                     GRANT SELECT ON "Mail" TO visitor; {CREATE}; {SECURE}""")
+    for role in ("anon", "visitor"):
+        assert not may(conn, role, "SELECT, INSERT, UPDATE, DELETE, TRUNCATE, TRIGGER, REFERENCES")
+
+
+def test_roles_that_make_backups_can_read_new_partitions(hosted, conn):
+    conn.execute(f"""ALTER DEFAULT PRIVILEGES GRANT SELECT ON TABLES TO readers;
+                     GRANT SELECT ON "Mail" TO readers; {CREATE}; {ROWS}""")
+    for role in ("auditor", "backup"):
+        dump = hosted.run("pg_dump", "-t", '"Mail"*', "-U", role, conn.info.dbname)
+        assert "\tother\n" in dump.stdout
+
+
+def test_a_partition_keeps_only_the_default_privileges_that_the_parent_gives(conn):
     conn.execute(f"""
         ALTER DEFAULT PRIVILEGES GRANT TRUNCATE ON TABLES TO PUBLIC;
         ALTER DEFAULT PRIVILEGES GRANT INSERT ON TABLES TO anon WITH GRANT OPTION;
         REVOKE ALL ON "Mail" FROM anon; GRANT INSERT, SELECT (author) ON "Mail" TO anon;
-        {CREATE}""")
+        {EARLIER}; {CREATE}""")
     assert may(conn, "anon", "INSERT") and may(conn, "backup", "SELECT")
     assert not may(conn, "anon", "SELECT, UPDATE, DELETE, TRUNCATE, INSERT WITH GRANT OPTION")
 
@@ -82,6 +99,29 @@ def test_the_tables_above_the_parent_count_too(hosted, conn):
         ALTER TABLE top ATTACH PARTITION "Mail" DEFAULT; REVOKE TRUNCATE ON top FROM anon;
         {SECURE.replace('"Mail"', "top")}; {CREATE}; {ROWS}""")
     assert authors(hosted, conn, "anon") == ["anon"] and not may(conn, "anon", "TRUNCATE")
+
+
+def test_row_security_that_a_higher_table_gets_later_counts_at_once(hosted, conn):
+    conn.execute(f"""
+        CREATE TABLE top (LIKE "Mail") PARTITION BY LIST (author);
+        ALTER TABLE top ATTACH PARTITION "Mail" DEFAULT; {SECURE}; {CREATE}; {ROWS};
+        ALTER TABLE top ENABLE ROW LEVEL SECURITY""")
+    assert authors(hosted, conn, "anon") == []
+
+
+def test_forced_security_does_not_hide_rows_from_a_detach(hosted, conn):
+    conn.execute(f"""
+        ALTER TABLE "Mail" ADD UNIQUE ("Id", author); {CREATE}; {ROWS};
+        CREATE TABLE reply AS SELECT * FROM "Mail";
+        ALTER TABLE reply ADD FOREIGN KEY ("Id", author) REFERENCES "Mail" ("Id", author);
+        {SECURE}; ALTER TABLE "Mail" FORCE ROW LEVEL SECURITY; {CREATE}""")
+    detach = f'ALTER TABLE "Mail" DETACH PARTITION {FIRST}'
+    for statement in ("""SELECT snowflake_drop_partitions('"Mail"', now())""", detach,
+                      f"{detach} CONCURRENTLY"):
+        assert refusal(conn, statement).sqlstate == "23503"
+    conn.execute(f"DELETE FROM reply; {detach}")
+    assert authors(hosted, conn, OWNER) == ["anon", "other"]
+    assert authors(hosted, conn, "reads_all") == []
 
 
 def test_moved_rows_are_hidden_and_forced_security_binds_the_owner(hosted, conn):

@@ -34,7 +34,8 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
                           OR NOT has_table_privilege(r.oid, parent, 'INSERT, UPDATE, DELETE')))
 $$;
 
--- A grant is left as the user's own if it singles out some partitions, for a role that no default privileges name.
+-- A grant to a role that no default privileges name is left as the user's own, unless the first partition that we made
+-- shares it with others. That is how default privileges look once they have been withdrawn.
 CREATE FUNCTION _snowflake.excess_grants(parent regclass, partitions regclass[], are_new boolean)
 RETURNS TABLE (partition regclass, statement text)
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
@@ -52,7 +53,7 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
                              bool_and(has_table_privilege(h.role, t.oid, h.privilege || ' WITH GRANT OPTION'))
                       FROM _snowflake.tables_above(parent) t) above(has_privilege, has_option)
         WHERE (NOT above.has_privilege OR h.is_grantable AND NOT above.has_option)
-          AND (cardinality(h.tables) > 1 AND cardinality(h.tables) = cardinality(partitions)
+          AND (cardinality(h.tables) > 1 AND (SELECT min(p::oid) FROM unnest(partitions) p) = ANY (h.tables)
                OR h.grantee IN (SELECT a.grantee FROM pg_default_acl d, aclexplode(nullif(d.defaclacl, '{}')) a
                                 WHERE d.defaclobjtype = 'r' AND d.defaclnamespace IN (
                                     0, (SELECT c.relnamespace FROM pg_class c WHERE c.oid = parent)))))

@@ -168,7 +168,8 @@ def test_earlier_partitions_are_mended_by_a_call_that_creates_nothing(hosted, co
 
 
 def test_they_are_mended_after_the_default_privileges_have_gone(conn):
-    conn.execute(f"""{EARLIER}; REVOKE ALL ON "Mail" FROM anon;
+    conn.execute(f"""{EARLIER}; {CREATE.replace("01-03Z", "01-04Z")};
+                     REVOKE ALL ON "Mail" FROM anon;
                      ALTER DEFAULT PRIVILEGES IN SCHEMA public REVOKE ALL ON TABLES FROM anon;
                      {CREATE}""")
     assert not may(conn, "anon", "SELECT")

@@ -66,15 +66,19 @@ BEGIN
     restore := ARRAY(SELECT s.restore FROM _snowflake.firing_states(tables) s);
     FOR key IN
         SELECT c.conrelid::regclass AS tbl, c.conname, pg_get_constraintdef(c.oid) AS definition,
-            obj_description(c.oid, 'pg_constraint') AS comment
-        FROM pg_constraint c
+            obj_description(c.oid, 'pg_constraint') AS comment,
+            CASE WHEN referenced.relforcerowsecurity THEN c.confrelid::regclass END AS forced
+        FROM pg_constraint c JOIN pg_class referenced ON referenced.oid = c.confrelid
         WHERE c.conparentid = 0 AND c.confrelid = ANY (tables || ancestors)
         ORDER BY c.oid
     LOOP
         -- A check keeps the name meanwhile: adding a key makes up a name for each partition, and could take it.
         replace := format('ALTER TABLE %s DROP CONSTRAINT %2$I, ADD CONSTRAINT %2$I ', key.tbl, key.conname);
         EXECUTE replace || 'CHECK (true) NOT VALID';
-        restore := restore || (replace || key.definition)
+        -- Adding the key checks it with a query, which must see the rows that forced row security hides.
+        restore := restore || concat_ws('; ', 'ALTER TABLE ' || key.forced || ' NO FORCE ROW LEVEL SECURITY',
+                                        replace || key.definition,
+                                        'ALTER TABLE ' || key.forced || ' FORCE ROW LEVEL SECURITY')
                            || format('COMMENT ON CONSTRAINT %I ON %s IS %L', key.conname, key.tbl, key.comment);
     END LOOP;
     EXECUTE format('ALTER TABLE %s DETACH PARTITION %s', parent, source);

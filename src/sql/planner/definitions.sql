@@ -2,7 +2,6 @@ ALTER FUNCTION @extschema@.snowflake_parts(bigint, @extschema@.snowflake_layout)
 
 CREATE FUNCTION _snowflake.check_definitions() RETURNS void
 AS 'MODULE_PATHNAME', 'snowflake_check_definitions' LANGUAGE c;
-REVOKE ALL ON FUNCTION _snowflake.check_definitions FROM PUBLIC;
 
 -- The library refuses a forgotten layout in a definition, but a CHECK, a view or the like evaluates nothing, and
 -- so does not load it. This does, if the transaction has made one that can have left a layout out. It runs for

@@ -11,9 +11,6 @@ CREATE SERVER _snowflake FOREIGN DATA WRAPPER _snowflake;
 
 CREATE FOREIGN TABLE _snowflake_restored_marks (mark_ms bigint) SERVER _snowflake;
 COMMENT ON FOREIGN TABLE _snowflake_restored_marks IS 'Takes the durable mark from a dump of snowflake 0.1.0';
-GRANT SELECT ON _snowflake_restored_marks TO PUBLIC;
-GRANT INSERT ON _snowflake_restored_marks TO pg_database_owner;
 
 CREATE FOREIGN TABLE _snowflake_state_door (table_name text, state text, handle text) SERVER _snowflake;
 COMMENT ON FOREIGN TABLE _snowflake_state_door IS 'Takes the record of migrations from a dump of snowflake 0.1.0';
-GRANT INSERT ON _snowflake_state_door TO PUBLIC;

@@ -134,6 +134,17 @@ def test_moved_rows_are_hidden_and_forced_security_binds_the_owner(hosted, conn)
     assert authors(hosted, conn, "anon") == [] and authors(hosted, conn, OWNER) == ["anon", "other"]
 
 
+def test_hidden_rows_that_are_referred_to_can_move(conn):
+    conn.execute(f"""
+        ALTER TABLE "Mail" ADD PRIMARY KEY ("Id"); CREATE TABLE rest PARTITION OF "Mail" DEFAULT;
+        INSERT INTO "Mail" VALUES (snowflake_min_id('2025-01-01 12:00Z'), 'other');
+        CREATE TABLE reply (mail bigint REFERENCES "Mail");
+        INSERT INTO reply SELECT "Id" FROM "Mail";
+        {SECURE}; ALTER TABLE "Mail" FORCE ROW LEVEL SECURITY; {CREATE}""")
+    assert one(conn, 'SELECT count(*) FROM "Mail"') == one(conn, "SELECT count(*) FROM rest") == 0
+    assert refusal(conn, "INSERT INTO reply VALUES (1)").sqlstate == "23503"
+
+
 def test_forced_security_does_not_hide_keys_of_a_sequence_from_retention(conn):
     conn.execute(f"""
         SELECT snowflake_create_partitions('"Mail"', '1 year', '2010-01-01Z', '2011-01-01Z');

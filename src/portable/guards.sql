@@ -2,7 +2,8 @@
 
 CREATE FUNCTION snowflake_blanket_grants() RETURNS void LANGUAGE sql BEGIN ATOMIC END;
 COMMENT ON FUNCTION snowflake_blanket_grants() IS
-    'Does nothing. A role that may run it got its rights on the guarded functions from a grant that did not name them';
+    'Does nothing. A role that may run it got the guarded functions from a grant that did not name them. Revoke it '
+    'only together with those';
 
 -- Our routines outside _snowflake. install.sql lists their names.
 CREATE FUNCTION _snowflake.public_routines() RETURNS TABLE (routine oid, name name, is_guarded boolean)
@@ -15,7 +16,9 @@ BEGIN
     FROM pg_type t JOIN pg_proc p ON p.pronamespace = t.typnamespace
     WHERE t.oid = _snowflake.layout_type() AND p.proname = ANY (_snowflake.public_names())
         AND EXISTS (SELECT FROM pg_proc ours  -- not a stranger's function of the same name
-                    WHERE ours.pronamespace = '_snowflake'::regnamespace AND ours.proowner = p.proowner);
+                    WHERE ours.proowner = p.proowner AND (ours.pronamespace = '_snowflake'::regnamespace
+                        OR (ours.pronamespace, ours.proname, ours.pronargs)
+                            = (p.pronamespace, 'snowflake_blanket_grants', 0)));
 END
 $$;
 
@@ -49,8 +52,12 @@ BEGIN
     END IF;
     RAISE insufficient_privilege USING MESSAGE = format('permission denied for function %s', name),
         DETAIL = 'Only a GRANT that names it counts, and not default privileges or one ON ALL FUNCTIONS.',
-        HINT = format('As its owner, grant EXECUTE on %s to the role, and revoke any on %s.',
-                      guarded.oid::regprocedure, blanket.oid::regprocedure);
+        HINT = format('As its owner, run: %sGRANT EXECUTE ON FUNCTION %s TO %I', (
+            SELECT 'REVOKE ALL ON FUNCTION ' || string_agg(r.routine::regprocedure::text, ', ')
+                || format(' FROM %I; ', current_user)
+            FROM _snowflake.public_routines() r
+            WHERE r.is_guarded AND current_user IN (SELECT pg_get_userbyid(_snowflake.grantees(blanket.oid)))),
+            guarded.oid::regprocedure, current_user);
 END
 $$;
 
@@ -67,12 +74,22 @@ $$;
 
 -- A SECURITY DEFINER function cannot see its caller, but its arguments' types are checked with the caller's rights.
 -- An outer join gives a NULL of any type unchecked, so a NULL must open nothing.
+-- A reset that drops every function takes the checks, and leaves the types.
 DO $$
+DECLARE
+    guard record;
 BEGIN
-    IF to_regtype('_snowflake.chosen_worker') IS NULL THEN
-        CREATE DOMAIN _snowflake.chosen_worker AS int CHECK (VALUE IS NULL OR _snowflake.check_may_choose_worker());
-        CREATE DOMAIN _snowflake.new_worker AS int CHECK (_snowflake.check_granted('snowflake_set_worker'));
-        CREATE DOMAIN _snowflake.reset_permit AS boolean CHECK (_snowflake.check_granted('snowflake_reset_clock'));
-    END IF;
+    FOR guard IN SELECT * FROM (VALUES
+        ('_snowflake.chosen_worker', 'int', 'VALUE IS NULL OR _snowflake.check_may_choose_worker()'),
+        ('_snowflake.new_worker', 'int', '_snowflake.check_granted(''snowflake_set_worker'')'),
+        ('_snowflake.reset_permit', 'boolean', '_snowflake.check_granted(''snowflake_reset_clock'')')
+    ) g (name, base, condition) LOOP
+        IF to_regtype(guard.name) IS NULL THEN
+            EXECUTE format('CREATE DOMAIN %s AS %s', guard.name, guard.base);
+        END IF;
+        IF NOT EXISTS (SELECT FROM pg_constraint c WHERE c.contypid = to_regtype(guard.name)) THEN
+            EXECUTE format('ALTER DOMAIN %s ADD CHECK (%s)', guard.name, guard.condition);
+        END IF;
+    END LOOP;
 END
 $$;

@@ -9,8 +9,10 @@
 DO $install$
 DECLARE
     caller_path pg_catalog.text := pg_catalog.current_setting('search_path');
+    caller_role pg_catalog.text := pg_catalog.current_setting('role');
     target pg_catalog.name := pg_catalog.current_schema();
     installed_in pg_catalog.name;
+    edition_owner pg_catalog.name;
     is_first_run pg_catalog.bool;
     old_routines pg_catalog.oid[];
     public_names pg_catalog.name[];
@@ -49,6 +51,14 @@ BEGIN
             DETAIL = obstacle.detail, HINT = obstacle.hint;
     END IF;
 
+    -- What an administrator's update adds must belong to the owner of the rest, whose functions use it.
+    SELECT min(pg_get_userbyid(p.proowner)) INTO edition_owner FROM pg_proc p
+    WHERE p.pronamespace = to_regnamespace('_snowflake')
+        OR p.proname = 'snowflake_set_worker' AND p.pronamespace = to_regnamespace(quote_ident(target))
+    HAVING count(DISTINCT p.proowner) = 1 AND every(pg_get_userbyid(p.proowner) <> current_user
+        AND pg_has_role(p.proowner, 'MEMBER') AND has_schema_privilege(p.proowner, target, 'CREATE'));
+    PERFORM set_config('role', edition_owner, true) WHERE edition_owner IS NOT NULL;
+
     is_first_run := to_regtype('_snowflake.parsed_layout') IS NULL;
     old_routines := ARRAY(SELECT p.oid FROM pg_proc p WHERE starts_with(p.proname, 'snowflake_'));
     PERFORM set_config('search_path', format('%I, pg_temp', target), true);
@@ -68,6 +78,7 @@ BEGIN
                    ' RETURN %L::name[]', ARRAY(SELECT DISTINCT unnest(public_names) ORDER BY 1));
     PERFORM _snowflake.set_privileges(
         ARRAY(SELECT r.routine FROM _snowflake.public_routines() r WHERE r.routine <> ALL (old_routines)));
+    PERFORM set_config('role', caller_role, true) WHERE edition_owner IS NOT NULL;
     PERFORM _snowflake.forget_dropped_tables();
     PERFORM _snowflake.mend_old_keys();
     PERFORM _snowflake.find_old_keys();

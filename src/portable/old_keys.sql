@@ -25,15 +25,15 @@ LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN (layout).epoch_ms::text || ' ' || (layout).tick_ms::text || ' ' || (layout).time_shift::text;
 
 -- IMMUTABLE so that a connection reads them once, and again after outdate_plans(). Parallel workers run this, so it
--- cannot use read_state(). A row with an xmax may have been replaced since the snapshot, and the function's body is
--- never behind.
+-- cannot use read_state(). The row may have been replaced since the snapshot, but the function's body is never behind.
 CREATE FUNCTION _snowflake.planned_old_keys() RETURNS _snowflake.old_key_set
 LANGUAGE plpgsql IMMUTABLE PARALLEL SAFE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     stored record;
 BEGIN
     IF pg_relation_size(to_regclass('_snowflake.own_state')) > 0 THEN  -- a restore has not made it, or not filled it
-        SELECT s.old_keys INTO stored FROM _snowflake.own_state s WHERE s.xmax = 0;
+        SELECT s.old_keys INTO stored FROM _snowflake.own_state s
+        WHERE s.xmax = 0 OR _snowflake.replacement_status(s.xmax) = 'aborted';
         IF FOUND THEN
             RETURN stored.old_keys;
         END IF;

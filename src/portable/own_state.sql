@@ -1,21 +1,26 @@
 -- What belongs to this database alone: its worker number and its old keys. They are the one row of the materialized
 -- view own_state, which has none until there is a number. README.md says why.
 
+-- What became of the transaction that replaced a row. NULL if there is none. Its full ID is the nearest with those
+-- 32 bits.
+CREATE FUNCTION _snowflake.replacement_status(row_xmax xid) RETURNS text
+LANGUAGE sql VOLATILE PARALLEL SAFE
+BEGIN ATOMIC
+    SELECT pg_xact_status((recent + (nullif(row_xmax::text::bigint, 0) - recent)::bit(32)::int)::text::xid8)
+    FROM CAST(pg_snapshot_xmax(pg_current_snapshot())::text AS bigint) recent;
+END;
+
 -- The row as this transaction's snapshot has it, and whether another has committed a new one since.
 -- The OID tells a database from one made with it as the template.
 CREATE FUNCTION _snowflake.read_state(OUT worker int, OUT old_keys _snowflake.old_key_set, OUT is_outdated boolean)
 LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    recent_xid bigint := pg_snapshot_xmax(pg_current_snapshot())::text::bigint;
     stored record;
-    replaced_by bigint;
 BEGIN
-    SELECT s.*, nullif(s.xmax::text::bigint, 0) AS low_bits INTO stored
-    FROM _snowflake.own_state s WHERE s.given_in = _snowflake.database_oid();
+    SELECT s.*, s.xmax INTO stored FROM _snowflake.own_state s WHERE s.given_in = _snowflake.database_oid();
     worker := stored.worker;
     old_keys := stored.old_keys;
-    replaced_by := recent_xid + (stored.low_bits - recent_xid)::bit(32)::int;  -- the nearest that has those 32 bits
-    is_outdated := pg_xact_status(replaced_by::text::xid8) IS NOT DISTINCT FROM 'committed';
+    is_outdated := _snowflake.replacement_status(stored.xmax) IS NOT DISTINCT FROM 'committed';
     RAISE SQLSTATE 'SF001';
 EXCEPTION WHEN SQLSTATE 'SF001' THEN  -- the rollback releases the lock on the view
     RETURN;

@@ -76,6 +76,28 @@ $$;
 CREATE OR REPLACE TRIGGER check_old_keys BEFORE INSERT OR UPDATE ON _snowflake.old_key_records
     FOR EACH ROW EXECUTE FUNCTION _snowflake.check_old_keys();
 
+-- Publishes a record that a dump's data or replication has brought. It runs at commit, when record_old_keys() has
+-- published its own.
+CREATE FUNCTION _snowflake.adopt_old_keys() RETURNS trigger
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF NOT NEW.keys <@ _snowflake.old_key_ranges(_snowflake.parse(NEW.layout)) THEN
+        PERFORM _snowflake.mend_old_keys();
+    END IF;
+    RETURN NULL;
+END
+$$;
+
+DO $$
+BEGIN
+    IF NOT EXISTS (SELECT FROM pg_trigger t WHERE t.tgfoid = '_snowflake.adopt_old_keys'::regproc) THEN
+        CREATE CONSTRAINT TRIGGER adopt_old_keys AFTER INSERT ON _snowflake.old_key_records INITIALLY DEFERRED
+            FOR EACH ROW EXECUTE FUNCTION _snowflake.adopt_old_keys();
+        ALTER TABLE _snowflake.old_key_records ENABLE ALWAYS TRIGGER adopt_old_keys;
+    END IF;
+END
+$$;
+
 -- The extension has this too, with the same arguments: a migration script calls it in either. `highest` is the highest
 -- old key or the sequence's position, and `family` has a "table" and a "column" for each column that holds the keys.
 -- With no first_id, it only adds the family to the key's record. With holds_ids, the key's values are IDs already,

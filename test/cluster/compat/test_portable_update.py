@@ -49,6 +49,14 @@ def test_an_update_keeps_everything_and_equals_a_first_run(server, released_scri
     assert any(line.endswith("snowflake_lastval() TO pg_monitor;") for line in schema(server, name))
 
 
+def test_an_administrators_update_equals_the_owners(server, released_script):
+    name, fresh = database(server, released_script), database(server, portable.script())
+    with server.connect(name) as admin, admin.transaction():
+        admin.execute(portable.script())
+        assert one(admin, "SELECT ready AND current_user = session_user FROM snowflake_status")
+    assert schema(server, name) == schema(server, fresh)
+
+
 def test_an_update_remembers_the_last_id_when_the_clock_goes_back(make_server, released_script):
     server = make_server(clock=0)
     name = database(server, released_script)

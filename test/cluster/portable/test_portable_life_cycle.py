@@ -91,6 +91,7 @@ def test_another_databases_functions_neither_give_nor_take_old_keys(server, conn
     functions = """SELECT string_agg(pg_get_functiondef(oid), ';') FROM pg_proc
                    WHERE pronamespace = '_snowflake'::regnamespace"""
     conn.execute(WIDENED)
+    conn.execute("BEGIN; SELECT snowflake_set_worker(2); ROLLBACK")
     with server.connect(portable.database(server), OWNER) as other:
         ours, theirs = one(conn, functions), one(other, functions)
         conn.execute(theirs)
@@ -105,6 +106,19 @@ def test_another_databases_functions_neither_give_nor_take_old_keys(server, conn
         server.psql(server.run("pg_dump", conn.info.dbname).stdout, restored.info.dbname)
         restored.execute("SELECT snowflake_set_worker(3)")
         assert one(restored, IS_OLD) and one(restored, "SELECT made FROM visit") is None
+
+
+@pytest.mark.parametrize("first", ["BEGIN", "SET session_replication_role = replica"])
+def test_old_keys_that_arrive_as_data_have_no_time(server, conn, first):
+    source = portable.database(server, 2)
+    server.psql(WIDENED, source, OWNER)
+    conn.execute("""CREATE TABLE visit (id bigint DEFAULT snowflake_nextval(),
+                        made timestamptz GENERATED ALWAYS AS (snowflake_timestamp(id)) STORED)""")
+    assert not one(conn, IS_OLD)
+    dump = server.run("pg_dump", "--data-only", source).stdout
+    server.psql(f"{first};\n{dump}\nCOMMIT", conn.info.dbname)
+    assert one(conn, IS_OLD) and one(conn, "SELECT made FROM visit") is None
+    assert one(conn, WORKER) == 9
 
 
 def test_scripts_over_all_relations_leave_the_number(server, conn):
@@ -148,8 +162,8 @@ def test_a_logical_replica_keeps_its_own_number(make_server):
     with server.connect(portable.database(server, 1)) as source, server.connect(
             portable.database(server, 2)) as replica:
         for each in (source, replica):
-            each.execute(f"{ORDERS}; {WIDENED}")
-        replica.execute("TRUNCATE visit")
+            each.execute(f"{ORDERS}; {WIDENED.split(';')[0]}")
+        source.execute("INSERT INTO visit VALUES (7)")
         source.execute("CREATE PUBLICATION everything FOR ALL TABLES")
         source.execute("SELECT pg_create_logical_replication_slot('copy', 'pgoutput')")
         replica.execute(f"""CREATE SUBSCRIPTION copy CONNECTION $${source.info.dsn}$$
@@ -159,3 +173,4 @@ def test_a_logical_replica_keeps_its_own_number(make_server):
         wait_until(lambda: one(replica, "SELECT max(id) FROM orders") == id and one(
             replica, "SELECT every(srsubstate IN ('s', 'r')) FROM pg_subscription_rel"))
         assert [one(source, WORKER), one(replica, WORKER)] == [3, 2]
+        wait_until(lambda: one(replica, IS_OLD))

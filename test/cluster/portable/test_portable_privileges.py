@@ -67,6 +67,38 @@ def test_a_grant_on_all_functions_names_none(server):
         app.execute("SET ROLE pg_monitor")
         assert_refused(app, GUARDED)
         assert one(app, "SELECT snowflake_worker(imported_id())") == 7
-        assert "snowflake_blanket_grants()" in refusal(app, GUARDED[0]).message_hint
-        owner.execute("REVOKE ALL ON FUNCTION snowflake_blanket_grants FROM pg_monitor")
+        owner.execute(refusal(app, GUARDED[0]).message_hint.split("run: ")[1])
         assert one(app, "SELECT snowflake_worker(snowflake_nextval('default', 7))") == 7
+        assert_refused(app, GUARDED[1:])
+        owner.execute(refusal(app, OTHER_ROUTES[-1]).message_hint.split("run: ")[1])
+        app.execute("; ".join(GUARDED[:2]))
+
+
+def test_a_grant_to_a_group_outlasts_blanket_grants_to_its_member(server):
+    source, name = portable.database(server), portable.empty_database(server)
+    server.psql(BY_NAME.replace("pg_monitor", "pg_read_all_stats"), source, OWNER)
+    dump = server.run("pg_dump", source).stdout
+    server.psql(f"{DEFAULTS['in the schema']};\n{dump}", name, OWNER)
+    server.psql("SELECT snowflake_set_worker(2); "
+                "GRANT ALL ON ALL FUNCTIONS IN SCHEMA public TO pg_monitor", name, OWNER)
+    server.psql("; ".join(["SET ROLE pg_monitor", *GUARDED]), name)
+
+
+def test_the_guards_return_after_every_function_was_dropped(server):
+    name = portable.database(server)
+    server.psql("""SELECT format('DROP ROUTINE IF EXISTS %s CASCADE', oid::regprocedure)
+                   FROM pg_proc WHERE oid >= 16384 \\gexec""", name, OWNER)
+    server.psql(f"{portable.script()}; SELECT snowflake_set_worker(1)", name, OWNER)
+    with server.connect(name) as app:
+        app.execute("SET ROLE pg_monitor")
+        assert_refused(app, GUARDED + OTHER_ROUTES)
+
+
+def test_a_script_gives_the_public_functions_another_owner(server):
+    name = portable.database(server)
+    server.psql("""SELECT format('ALTER ROUTINE %s OWNER TO pg_monitor', oid::regprocedure)
+                   FROM pg_proc WHERE pronamespace = 2200 \\gexec""", name)
+    server.psql("; ".join([portable.script(), "SET ROLE pg_monitor", *GUARDED]), name)
+    with server.connect(name) as app:
+        app.execute("SET ROLE pg_signal_backend")
+        assert_refused(app, GUARDED + OTHER_ROUTES)

@@ -33,7 +33,7 @@ DECLARE
 BEGIN
     IF pg_relation_size(to_regclass('_snowflake.own_state')) > 0 THEN  -- a restore has not made it, or not filled it
         SELECT s.old_keys INTO stored FROM _snowflake.own_state s
-        WHERE s.xmax = 0 OR _snowflake.replacement_status(s.xmax) = 'aborted';
+        WHERE s.xmax = 0 OR _snowflake.xid_status(s.xmax) = 'aborted';
         IF FOUND THEN
             RETURN stored.old_keys;
         END IF;

@@ -76,8 +76,8 @@ $$;
 CREATE OR REPLACE TRIGGER check_old_keys BEFORE INSERT OR UPDATE ON _snowflake.old_key_records
     FOR EACH ROW EXECUTE FUNCTION _snowflake.check_old_keys();
 
--- Publishes a record that a dump's data or replication has brought. It runs at commit, when record_old_keys() has
--- published its own.
+-- Publishes a record that a dump's data or replication has brought. record_old_keys() publishes its own, since there a
+-- failure must be an error.
 CREATE FUNCTION _snowflake.adopt_old_keys() RETURNS trigger
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
@@ -88,15 +88,10 @@ BEGIN
 END
 $$;
 
-DO $$
-BEGIN
-    IF NOT EXISTS (SELECT FROM pg_trigger t WHERE t.tgfoid = '_snowflake.adopt_old_keys'::regproc) THEN
-        CREATE CONSTRAINT TRIGGER adopt_old_keys AFTER INSERT ON _snowflake.old_key_records INITIALLY DEFERRED
-            FOR EACH ROW EXECUTE FUNCTION _snowflake.adopt_old_keys();
-        ALTER TABLE _snowflake.old_key_records ENABLE ALWAYS TRIGGER adopt_old_keys;
-    END IF;
-END
-$$;
+CREATE OR REPLACE TRIGGER adopt_old_keys AFTER INSERT ON _snowflake.old_key_records FOR EACH ROW
+    WHEN (current_setting('snowflake_portable.is_recording', true) IS DISTINCT FROM 'on')
+    EXECUTE FUNCTION _snowflake.adopt_old_keys();
+ALTER TABLE _snowflake.old_key_records ENABLE ALWAYS TRIGGER adopt_old_keys;
 
 -- The extension has this too, with the same arguments: a migration script calls it in either. `highest` is the highest
 -- old key or the sequence's position, and `family` has a "table" and a "column" for each column that holds the keys.
@@ -119,11 +114,13 @@ BEGIN
         USING first_id / 65536;
     END IF;
     IF first_id IS NOT NULL THEN
+        PERFORM set_config('snowflake_portable.is_recording', 'on', true);
         INSERT INTO _snowflake.old_key_records
         VALUES (key_table, key, _snowflake.layout_text(l), true,
                 _snowflake.key_ranges(key_table, key, l, least(greatest(highest, small), first_id - 1)),
                 _snowflake.time_at(_snowflake.tick_start_ms(first_id, l) + l.tick_ms))
         RETURNING keys - known, older_than INTO added, activated;
+        PERFORM set_config('snowflake_portable.is_recording', '', true);
         UPDATE _snowflake.old_key_records r SET older_than = activated
         WHERE (r.tbl, r.col, r.layout) = (key_table, key, _snowflake.layout_text(l)) AND r.older_than <> activated;
     END IF;

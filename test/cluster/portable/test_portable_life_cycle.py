@@ -151,6 +151,20 @@ def test_a_plan_made_under_an_old_snapshot_does_not_keep_the_old_number(server, 
     assert one(conn, WORKER) == server.value(WORKER, dbname=conn.info.dbname) == 2
 
 
+def test_a_lock_timeout_during_a_refresh_does_not_cost_a_connection_its_number(server, conn):
+    with server.connect(conn.info.dbname, options="-c lock_timeout=10ms") as app:
+        with conn.transaction():
+            conn.execute("REFRESH MATERIALIZED VIEW _snowflake.own_state")
+            first = refusal(app, WORKER)
+        assert (one(app, WORKER), first.sqlstate) == (9, "55P03")
+
+
+def test_only_set_worker_makes_a_refresh_store_a_number(server, conn):
+    conn.execute("SET snowflake_portable.new_worker = 7")
+    conn.execute("REFRESH MATERIALIZED VIEW _snowflake.own_state")
+    assert server.value(WORKER, dbname=conn.info.dbname) == 9
+
+
 def test_an_owner_that_may_make_no_temporary_table_changes_the_number(conn):
     conn.execute(f"REVOKE TEMP ON DATABASE {conn.info.dbname} FROM PUBLIC, {OWNER}")
     conn.execute("SELECT snowflake_set_worker(2)")

@@ -20,7 +20,6 @@ SET snowflake.worker_id = 2;
 SET snowflake.datacenter_id = 2;
 SET snowflake.max_wait = 0;
 SET snowflake.spread = 2;
-SELECT setval('_snowflake.mark', 0);
 INSERT INTO _snowflake.restored_marks VALUES (9999999999999);
 SELECT _snowflake.merge_mark(9999999999999);
 RESET SESSION AUTHORIZATION;

@@ -46,7 +46,7 @@ BEGIN
 END
 $$;
 
--- Reading stays, since a role that makes backups needs it. Nobody grants a right to change last_id by name.
+-- Reading stays, since a role that makes backups needs it. Nobody grants a right to change commit_flush by name.
 CREATE FUNCTION _snowflake.close_internals() RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -59,7 +59,7 @@ BEGIN
             WHERE c.relnamespace = '_snowflake'::regnamespace AND a.grantee <> c.relowner
                 AND a.privilege_type <> 'SELECT')
         SELECT h.privilege_type AS privilege, h.rel::text AS object, h.grantee FROM held h
-        WHERE h.grantee IN (SELECT l.grantee FROM held l WHERE l.rel = '_snowflake.last_id'::regclass)
+        WHERE h.grantee IN (SELECT l.grantee FROM held l WHERE l.rel = '_snowflake.commit_flush'::regclass)
             OR h.grantee IN (SELECT a.grantee FROM pg_default_acl d, aclexplode(d.defaclacl) a
                              WHERE d.defaclrole = h.relowner AND d.defaclnamespace IN (0, '_snowflake'::regnamespace)
                                  AND d.defaclobjtype IN ('r', 'S') AND a.privilege_type = h.privilege_type)
@@ -100,7 +100,8 @@ BEGIN
     GRANT EXECUTE ON ALL ROUTINES IN SCHEMA _snowflake TO PUBLIC;
     GRANT SELECT ON _snowflake.own_state, _snowflake.announcements, _snowflake.old_key_records TO PUBLIC;
     GRANT INSERT, UPDATE (older_than) ON _snowflake.old_key_records TO PUBLIC;  -- its trigger checks each row
-    GRANT SELECT ON SEQUENCE _snowflake.last_id TO PUBLIC;  -- lastval() asks for it
+    -- lastval() needs SELECT. A script over all sequences then sees this one and sets it, which does no harm.
+    GRANT SELECT, UPDATE ON SEQUENCE _snowflake.last_id TO PUBLIC;
 END
 $$;
 

@@ -1,6 +1,8 @@
 """Drives the shadow method, by SQL and by its command, and compares what it leaves."""
 
 import contextlib
+import os
+import signal
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
@@ -103,6 +105,12 @@ def run_command(server, conn, *args, status=0):
                             stdout=subprocess.PIPE, stderr=subprocess.STDOUT, timeout=120)
     assert result.returncode == status, result.stdout
     return result.stdout
+
+
+def as_in_a_terminal():
+    """A process group of its own, and no SIGINT ignored for a test run in the background."""
+    os.setsid()
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 
 @contextlib.contextmanager

@@ -9,7 +9,7 @@ import termios
 import pytest
 
 from harness import one, portable, wait_until
-from shadow_helpers import COMMAND, make_family, run_command, running_command
+from shadow_helpers import COMMAND, as_in_a_terminal, make_family, run_command, running_command
 
 
 def test_a_time_needs_its_unit(server, db):
@@ -50,10 +50,13 @@ def test_an_interrupted_password_prompt_leaves_the_terminal_as_it_was(server, db
     def echoes():
         return termios.tcgetattr(terminal)[3] & termios.ECHO
 
+    def take_the_terminal():
+        as_in_a_terminal()
+        fcntl.ioctl(terminal, termios.TIOCSCTTY)
+
     keyboard, terminal = os.openpty()
     with open(keyboard), open(terminal), running_command(
-            server, db, "-W", "--survey", start_new_session=True,
-            preexec_fn=lambda: fcntl.ioctl(terminal, termios.TIOCSCTTY)) as process:
+            server, db, "-W", "--survey", preexec_fn=take_the_terminal) as process:
         wait_until(lambda: not echoes(), "the prompt")
         process.send_signal(signal.SIGINT)
         assert process.wait(30) == 130

@@ -13,8 +13,8 @@ from copy_helpers import assert_clean
 from doc_page import blocks
 from harness import BINDIR, ROOT, one, wait_until
 from migration_helpers import schema_dump
-from shadow_helpers import (COMMAND, assert_migrated, make_family, phase_of, run_command,
-                            running_command)
+from shadow_helpers import (COMMAND, as_in_a_terminal, assert_migrated, make_family, phase_of,
+                            run_command, running_command)
 
 SLOWLY = ["--batch-size=1", "--pause=100ms"]
 both_methods = pytest.mark.parametrize("method", ["--method=copy", "--method=shadow"])
@@ -22,12 +22,6 @@ both_methods = pytest.mark.parametrize("method", ["--method=copy", "--method=sha
 
 def rows_done(conn):
     return one(conn, "SELECT (SELECT rows_done FROM snowflake_migrations)")
-
-
-def as_in_a_terminal():
-    """A process group of its own, and no SIGINT ignored for a test run in the background."""
-    os.setsid()
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 
 def test_help_and_bad_usage(server, db):

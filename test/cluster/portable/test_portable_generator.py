@@ -112,7 +112,7 @@ def test_a_new_number_reaches_open_connections_when_it_commits(connect):
 def test_an_application_can_only_draw(connect):
     with connect() as app:
         for call in ["snowflake_set_worker(2)", "snowflake_reset_clock()",
-                     "setval('_snowflake.last_id', 1)",
+                     "setval('_snowflake.mark', 1)",
                      "snowflake_nextval('default', 2)", "nextval('_snowflake.counter')",
                      "_snowflake.merge_mark(4000000000000)",
                      "_snowflake.set_last_instant(0, 0)"]:

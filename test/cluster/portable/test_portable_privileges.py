@@ -19,7 +19,7 @@ BY_NAME = """GRANT EXECUTE ON FUNCTION snowflake_nextval(snowflake_layout, int),
 OTHER_ROUTES = ["SELECT _snowflake.next_id(_snowflake.parse('default'), 7)",
                 "SELECT _snowflake.issue_id(_snowflake.parse('default'), 7)",
                 "SELECT _snowflake.set_worker(7)", "SELECT _snowflake.reset_clock_as_owner(true)"]
-INTERNALS = ["SELECT setval('_snowflake.counter', 1)", "SELECT nextval('_snowflake.last_id')",
+INTERNALS = ["SELECT setval('_snowflake.counter', 1)", "SELECT nextval('_snowflake.mark')",
              "SELECT _snowflake.merge_mark(4000000000000)",
              "SELECT _snowflake.store_state(7, NULL)",
              "DELETE FROM _snowflake.old_key_records", "TRUNCATE _snowflake.announcements",

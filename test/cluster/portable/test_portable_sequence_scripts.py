@@ -82,6 +82,17 @@ def test_layouts_with_few_sequence_numbers(server, layout):
                 lambda conn: conn.execute(EACH.format(SCRIPTS["margin 0"])), layout, 20)
 
 
+def test_a_role_that_only_owns_tables_can_run_one(server):
+    name = portable.database(server)
+    server.psql("CREATE ROLE table_owner LOGIN; GRANT CREATE ON SCHEMA public TO table_owner", name)
+    with server.connect(name, "table_owner") as conn:
+        conn.execute("CREATE SEQUENCE own; SELECT nextval('own')")
+        id = one(conn, NEXT)
+        server.psql(portable.sequence_script(1000), name, "table_owner")
+        assert one(conn, "SELECT lastval()") == id < one(conn, NEXT)
+        assert one(conn, "SELECT nextval('own')") == 1002
+
+
 def test_values_copied_from_a_busy_database(server):
     with server.connect(portable.database(server, worker=2), OWNER) as source:
         def copy(conn):

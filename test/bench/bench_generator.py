@@ -67,9 +67,8 @@ def segment_bytes(bench, connections):
             maps = Path(f"/proc/{conn.info.backend_pid}/maps").read_text()
             return set(re.findall(r"/dev/shm/PostgreSQL\S+", maps))
 
-        conn.execute("CREATE EXTENSION snowflake")
         before = segments()
-        conn.execute("SELECT snowflake_nextval()")
+        conn.execute("CREATE EXTENSION snowflake; SELECT snowflake_nextval()")
         (ours,) = segments() - before
         return Path(ours).stat().st_size
 

@@ -62,6 +62,8 @@ def generating(bench, conn):
         bench.figure(f"cost of {call}", best[call] / CALLS * 1e6, "µs")
     for call in calls[1:]:
         bench.target(f"{call} / the usual", best[call] / best["usual_id()"], at_most=1.25)
+    narrow = bench.timed(conn, f"SELECT count(snowflake_nextval('js53')) FROM {series}")
+    bench.figure("cost of snowflake_nextval('js53')", narrow / CALLS * 1e6, "µs")
     before = one(conn, "SELECT pg_current_wal_insert_lsn()")
     conn.execute(f"SELECT count(snowflake_nextval()) FROM {series}")
     written = one(conn, "SELECT pg_current_wal_insert_lsn() - %s::pg_lsn", [before])

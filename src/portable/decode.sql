@@ -1,5 +1,8 @@
 -- The planner expands these in place, and with a constant layout only shifts and one range check remain. It would
 -- not expand a STRICT function that has a CASE, so they yield NULL for NULL by themselves.
+--
+-- What remains must equal what a release left, down to the types of its constants. A connection keeps an index's
+-- expression in that form through an update, and uses the index only for a query that has the same.
 
 CREATE FUNCTION _snowflake.has_room(layout _snowflake.parsed_layout, id bigint) RETURNS boolean
 LANGUAGE sql IMMUTABLE PARALLEL SAFE RETURN (layout).last_id = 9223372036854775807 OR id <= (layout).last_id;
@@ -45,10 +48,10 @@ END
 $$;
 
 -- Floating point is exact to the microsecond within 2^32 seconds of 1970, which is until 2106.
-CREATE FUNCTION _snowflake.first_coarse_id(layout _snowflake.parsed_layout) RETURNS bigint
+CREATE FUNCTION _snowflake.first_coarse_tick(layout _snowflake.parsed_layout) RETURNS bigint
 LANGUAGE plpgsql IMMUTABLE STRICT PARALLEL SAFE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    RETURN (greatest(4294967296000 - layout.epoch_ms, 0) / layout.tick_ms) << layout.time_shift;
+    RETURN (4294967296000 - layout.epoch_ms) / layout.tick_ms;
 END
 $$;
 
@@ -58,7 +61,7 @@ CREATE FUNCTION _snowflake.time_of(id bigint, layout _snowflake.parsed_layout) R
 LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN CASE WHEN (layout).epoch_ms >= 0 AND _snowflake.is_past_old_keys(id, layout) AND _snowflake.has_room(layout, id)
                 AND ((layout).epoch_ms + (layout).last_tick * (layout).tick_ms < 4294967296000
-                     OR id < _snowflake.first_coarse_id(layout))
+                     OR id >> (layout).time_shift < _snowflake.first_coarse_tick(layout))
             THEN to_timestamp(_snowflake.tick_start_ms(id, layout)::float8 / 1000)
             WHEN _snowflake.is_old_key(id, layout) THEN NULL
             ELSE _snowflake.exact_time_of(id, layout) END;

@@ -83,8 +83,10 @@ $$;
 -- A wrong false only costs time, so layouts are told apart only where some old keys are large.
 CREATE FUNCTION _snowflake.is_past_old_keys(id bigint, layout _snowflake.parsed_layout) RETURNS boolean
 LANGUAGE sql IMMUTABLE PARALLEL SAFE
-RETURN id >= _snowflake.end_of_all_old_keys()
-    OR _snowflake.old_keys_reach(2147483648) AND id >= _snowflake.end_of_old_keys(layout);
+RETURN CASE WHEN _snowflake.old_keys_reach(-1)
+            THEN id >= _snowflake.end_of_all_old_keys()
+                OR _snowflake.old_keys_reach(2147483648) AND id >= _snowflake.end_of_old_keys(layout)
+            ELSE id >= 0 END;
 
 CREATE FUNCTION _snowflake.is_old_key(id bigint, layout _snowflake.parsed_layout) RETURNS boolean
 LANGUAGE sql IMMUTABLE PARALLEL SAFE

@@ -39,14 +39,37 @@ def test_an_update_keeps_everything_and_equals_a_first_run(server, released_scri
         last = one(app, INSERT)
         parts = conn.execute("TABLE parts ORDER BY id").fetchall()
         conn.execute(portable.script())
-        app.execute("SET enable_seqscan = off")
-        assert "Index Cond" in str(app.execute(
-            "EXPLAIN SELECT FROM orders WHERE snowflake_timestamp(id) > now()").fetchall())
         assert conn.execute("TABLE parts ORDER BY id").fetchall() == parts
         assert last < one(app, INSERT) == one(app, "SELECT lastval()") < one(conn, INSERT)
         assert one(conn, "SELECT array_agg(DISTINCT worker) FROM parts") == [9]
     assert schema(server, name) == schema(server, fresh)
     assert any(line.endswith("snowflake_lastval() TO pg_monitor;") for line in schema(server, name))
+
+
+def test_a_connection_that_was_open_goes_on_using_its_indexes(server, released_script):
+    with server.connect(portable.empty_database(server), OWNER) as conn, \
+            server.connect(conn.info.dbname) as app:
+        conn.execute(released_script)
+        layouts = [f"'{name}'" for name in one(conn, "SELECT _snowflake.preset_names()")]
+        layouts += ["'epoch=1960-01-01 time=41 worker=10 sequence=12'", "layout"]
+        expressions = [
+            call.format(f"id, {layout}") for layout in layouts
+            for call in ["snowflake_timestamp({})", "snowflake_json({})", "snowflake_sequence({})",
+                         "(snowflake_parts({})).ts"]]
+        expressions += ["snowflake_timestamp(id)", "snowflake_worker(id)", "snowflake_min_id(at)",
+                        "snowflake_max_id(at)", "snowflake_compose(at, 1, 1)"]
+        app.execute("CREATE TABLE t (id bigint, at timestamptz, layout snowflake_layout)")
+        for expression in expressions:
+            app.execute(f"CREATE INDEX ON t (({expression}))")
+        app.execute("SET enable_seqscan = off")
+
+        def indexed():
+            return [e for e in expressions if "Index Cond" in str(
+                app.execute(f"EXPLAIN SELECT FROM t WHERE {e} IS NULL").fetchall())]
+
+        assert indexed() == expressions
+        conn.execute(portable.script())
+        assert indexed() == expressions
 
 
 def test_an_administrators_update_equals_the_owners(server, released_script):

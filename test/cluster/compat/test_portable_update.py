@@ -39,6 +39,9 @@ def test_an_update_keeps_everything_and_equals_a_first_run(server, released_scri
         last = one(app, INSERT)
         parts = conn.execute("TABLE parts ORDER BY id").fetchall()
         conn.execute(portable.script())
+        app.execute("SET enable_seqscan = off")
+        assert "Index Cond" in str(app.execute(
+            "EXPLAIN SELECT FROM orders WHERE snowflake_timestamp(id) > now()").fetchall())
         assert conn.execute("TABLE parts ORDER BY id").fetchall() == parts
         assert last < one(app, INSERT) == one(app, "SELECT lastval()") < one(conn, INSERT)
         assert one(conn, "SELECT array_agg(DISTINCT worker) FROM parts") == [9]

@@ -72,6 +72,11 @@ def test_records_with_the_same_keys_do_not_stop_the_subscription(publisher, subs
 
 
 def test_a_reservation_does_not_lapse_with_a_transaction_of_the_subscriber(publisher, subscriber):
+    # The subscriber is to abort a transaction of the reservation's number, so that must lie ahead.
+    ahead = subscriber.value("SELECT txid_current()") + 200
+    with publisher.connect() as conn:
+        while one(conn, "SELECT txid_current()") < ahead:
+            pass
     given = past_ids(publisher, 4096)
     last = publisher.value("SELECT max(transaction::text::int) FROM _snowflake.reserved_ids")
     with subscriber.connect(autocommit=False) as conn:

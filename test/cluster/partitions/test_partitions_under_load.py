@@ -85,7 +85,8 @@ def test_a_writer_of_a_linked_table_is_not_deadlocked(server, edition, call):
         with writer.transaction():
             writer.execute("SET deadlock_timeout = '10s'; INSERT INTO reply VALUES (NULL)")
             calling = pool.submit(one, conn, call)
-            wait_until(lambda: one(writer, f"SELECT pg_blocking_pids({conn.info.backend_pid})"))
+            # Not through the writer, whose polling would pass for one long snapshot.
+            wait_until(lambda: server.value(f"SELECT pg_blocking_pids({conn.info.backend_pid})"))
             writer.execute("INSERT INTO reply SELECT id FROM post")
         assert calling.result() > 0
         assert one(conn, "SELECT count(post) FROM reply") == 8

@@ -8,8 +8,8 @@ ROOT := $(patsubst %/,%,$(dir $(lastword $(MAKEFILE_LIST))))
 EXTVERSION := $(shell sh $(ROOT)/scripts/version)
 
 # These install what they need, so they must start on a machine that has no PGXS yet.
-TASKS = demo cluster-demo test test-slow test-all test-packages unit unit32 regress lint bench \
-	torture fuzz valgrind dist deb portable
+TASKS = demo cluster-demo test test-slow test-all test-citus test-timescale test-packages unit unit32 \
+	regress lint bench torture fuzz valgrind dist deb portable
 
 ifneq ($(filter-out $(TASKS),$(or $(MAKECMDGOALS),all)),)
 
@@ -99,7 +99,7 @@ build/objects: FORCE
 	@echo $(ALL_OBJS) | cmp -s - $@ || echo $(ALL_OBJS) >$@
 
 all: $(MIGRATE_LIB) $(LEASE_LIB)
-$(MIGRATE_LIB): $(MIGRATE_OBJS) $(OBJDIR)/pg/base/extension.o
+$(MIGRATE_LIB): $(MIGRATE_OBJS) $(OBJDIR)/pg/base/extension.o $(OBJDIR)/pg/base/citus.o
 $(MIGRATE_LIB): LINK_WITH = $(LDFLAGS) $(LDFLAGS_SL) $(LEAN_LINK)
 $(MIGRATE_LIB) $(LEASE_LIB): build/objects
 	$(CC) $(CFLAGS) $(if $(filter darwin,$(PORTNAME)),-bundle -bundle_loader $(bindir)/postgres,-shared) \
@@ -154,6 +154,12 @@ demo cluster-demo:
 test test-slow test-all lint fuzz dist deb:
 	@$(ROOT)/scripts/packages $@
 	@$(ROOT)/scripts/$@
+
+test-citus: OTHER = citus
+test-timescale: OTHER = timescaledb
+test-citus test-timescale:
+	@$(ROOT)/scripts/packages $@
+	@$(ROOT)/scripts/test-with $(OTHER)
 
 portable:
 	@mkdir -p build

@@ -6,6 +6,7 @@
 #include "pg/generator/lastval.h"
 #include "pg/generator/scripts.h"
 #include "pg/generator/settings.h"
+#include "pg/import/stored_elsewhere.h"
 #include "pg/planner/planner.h"
 #include "pg/worker_number/lease.h"
 #include "pg/worker_number/settings.h"
@@ -22,6 +23,7 @@ PGDLLEXPORT void _PG_init() {
     snowflake::generate_init();
     snowflake::lastval_init();
     snowflake::scripts_init();
+    snowflake::stored_elsewhere_init();
     snowflake::planner_init();
     snowflake::reserve_setting_prefix("snowflake");
     snowflake::recover_dropped_settings();

@@ -195,6 +195,8 @@ BEGIN
     -- may_name_layouts() cannot see a default that the running statement has made.
     IF NOT _snowflake.may_name_layouts() AND pg_stat_get_xact_tuples_inserted('pg_attrdef'::regclass) = 0 THEN
         RETURN 'default';
+    ELSIF _snowflake.is_copying_definition() THEN
+        RETURN 'default';
     END IF;
     statement := _snowflake.planned_statement('snowflake_', max_bytes => 16384);
     IF current_setting('check_function_bodies') = 'off' AND statement !~ '^\s*(select|with|insert|update|delete)\M' THEN
@@ -223,6 +225,9 @@ BEGIN
     ELSIF length(tally) >= length(started) + 16 THEN
         RETURN _snowflake.preset('default');
     END IF;
+    IF to_regproc('_snowflake.is_citus_worker') IS NULL THEN  -- a Citus worker with a part of the edition
+        PERFORM _snowflake.prepare_node();
+    END IF;
     tally := set_config('snowflake_portable.planned_calls', tally || '+', true);
     statement := _snowflake.planned_statement('snowflake_nextval', max_bytes => 16384);
     IF statement ~ '\msnowflake_nextval"?\s*\(\s*\)' AND statement ~ '\m(insert|update)\M'
@@ -249,7 +254,8 @@ LANGUAGE sql SET search_path = pg_catalog, pg_temp AS 'GRANT USAGE ON SCHEMA _sn
 CREATE FUNCTION _snowflake.announced_fields() RETURNS text[]
 LANGUAGE plpgsql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    IF pg_is_in_recovery() THEN  -- a standby cannot read the table
+    -- A standby cannot read the table, and a Citus worker has none until it first generates.
+    IF pg_is_in_recovery() OR to_regclass('_snowflake.announcements') IS NULL THEN
         RETURN '{}'::text[];
     END IF;
     RETURN ARRAY(SELECT unnest(a.fields) FROM _snowflake.announcements a WHERE a.made_in = _snowflake.database_oid());
@@ -269,7 +275,7 @@ BEGIN
         RETURN;
     END IF;
     INSERT INTO _snowflake.announcements VALUES (_snowflake.database_oid(), fields);
-    PERFORM _snowflake.outdate_plans();
+    PERFORM _snowflake.run_ddl('SELECT _snowflake.outdate_plans()', everywhere => false);
 EXCEPTION WHEN OTHERS THEN  -- a read-only transaction, or an event trigger's refusal, must not fail the statement
     RETURN;
 END
@@ -279,8 +285,12 @@ $$;
 CREATE FUNCTION _snowflake.announced(layout text) RETURNS _snowflake.parsed_layout
 LANGUAGE plpgsql IMMUTABLE STRICT SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    parsed _snowflake.parsed_layout := _snowflake.parse(layout);
+    parsed _snowflake.parsed_layout;
 BEGIN
+    IF to_regproc('_snowflake.is_citus_worker') IS NULL THEN  -- as in assumed_generator()
+        PERFORM _snowflake.prepare_node();
+    END IF;
+    parsed := _snowflake.parse(layout);
     IF NOT _snowflake.other_fields(parsed) <@ _snowflake.announced_fields() THEN
         PERFORM _snowflake.announce_fields();
     END IF;

@@ -47,7 +47,11 @@ DECLARE
     statement text;
     flat text;
 BEGIN
-    IF NOT EXISTS (SELECT FROM _snowflake.old_key_records) THEN
+    IF _snowflake.has_citus() THEN  -- a worker has no table of records
+        IF _snowflake.planned_old_keys() IS NULL THEN
+            RETURN NULL;
+        END IF;
+    ELSIF NOT EXISTS (SELECT FROM _snowflake.old_key_records) THEN
         RETURN NULL;
     END IF;
     statement := _snowflake.planned_statement('[<>]', max_bytes => 65536);
@@ -99,6 +103,20 @@ CREATE FUNCTION _snowflake.settled_max_id(ts timestamptz, layout snowflake_layou
 RETURNS bigint LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN CASE WHEN ts < settled_from THEN _snowflake.refuse_bound(ts, settled_from)
             ELSE _snowflake.upper_bound(ts, true, layout) END;
+
+-- On Citus, keep_bounds_whole() has the two above call this, which the planner does not expand.
+CREATE FUNCTION _snowflake.whole_bound(
+    ts timestamptz, layout _snowflake.parsed_layout, settled_from timestamptz, is_lower boolean) RETURNS bigint
+LANGUAGE plpgsql IMMUTABLE PARALLEL SAFE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN CASE
+        WHEN ts < settled_from THEN _snowflake.refuse_bound(ts, settled_from)
+        WHEN ts IS NULL OR layout IS NULL THEN NULL
+        WHEN is_lower
+            THEN coalesce(_snowflake.first_id_from(ceil(_snowflake.unix_ms(ts))::bigint, layout), 9223372036854775807)
+        ELSE _snowflake.last_id_until(floor(_snowflake.unix_ms(ts))::bigint, layout) END;
+END
+$$;
 
 CREATE FUNCTION snowflake_min_id(ts timestamptz, layout snowflake_layout) RETURNS bigint
 LANGUAGE sql IMMUTABLE PARALLEL SAFE RETURN _snowflake.settled_min_id(ts, layout, _snowflake.settled_from());

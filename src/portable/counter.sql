@@ -50,7 +50,8 @@ RETURN CASE WHEN _snowflake.mark_covers(mark_us, instant)
 -- them is likely to. So no call waits for a script while it has the counter's lock.
 CREATE FUNCTION _snowflake.begin_call() RETURNS bigint
 LANGUAGE sql VOLATILE
-RETURN CASE WHEN current_setting('snowflake_portable.has_begun', true) = 'on'
+RETURN CASE WHEN NOT _snowflake.node_is_prepared() THEN NULL
+            WHEN current_setting('snowflake_portable.has_begun', true) = 'on'
                  OR num_nulls(setval('_snowflake.commit_flush', 1::bigint << 56),
                               pg_sequence_last_value('_snowflake.counter'),
                               pg_sequence_last_value('_snowflake.last_id'),

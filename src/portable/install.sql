@@ -5,16 +5,20 @@
 -- number that no other has:
 --
 --     SELECT snowflake_set_worker(1);
+--
+-- On Citus, do both on the coordinator alone.
 
 DO $install$
 DECLARE
     caller_path pg_catalog.text := pg_catalog.current_setting('search_path');
     caller_role pg_catalog.text := pg_catalog.current_setting('role');
+    citus_propagation pg_catalog.text := pg_catalog.current_setting('citus.enable_ddl_propagation', true);
     target pg_catalog.name := pg_catalog.current_schema();
     installed_in pg_catalog.name;
     edition_owner pg_catalog.name;
     is_first_run pg_catalog.bool;
     old_routines pg_catalog.oid[];
+    old_definitions pg_catalog.text[];
     public_names pg_catalog.name[];
     obstacle record;
     part pg_catalog.text;
@@ -59,9 +63,17 @@ BEGIN
         AND pg_has_role(p.proowner, 'MEMBER') AND has_schema_privilege(p.proowner, target, 'CREATE'));
     PERFORM set_config('role', edition_owner, true) WHERE edition_owner IS NOT NULL;
 
+    IF to_regproc('_snowflake.begin_shared_change') IS NOT NULL THEN  -- it refuses on a Citus worker
+        PERFORM _snowflake.begin_shared_change();
+    END IF;
     is_first_run := to_regtype('_snowflake.parsed_layout') IS NULL;
     old_routines := ARRAY(SELECT p.oid FROM pg_proc p WHERE starts_with(p.proname, 'snowflake_'));
+    old_definitions := ARRAY(
+        SELECT pg_get_functiondef(p.oid) FROM pg_proc p WHERE citus_propagation IS NOT NULL AND p.prokind <> 'a'
+            AND (p.oid = ANY (old_routines) OR p.pronamespace = to_regnamespace('_snowflake')));
     PERFORM set_config('search_path', format('%I, pg_temp', target), true);
+    -- On Citus the parts run here alone, and what the workers need is sent afterwards.
+    PERFORM set_config('citus.enable_ddl_propagation', 'off', true) WHERE citus_propagation IS NOT NULL;
     FOREACH part IN ARRAY ARRAY[
 @PARTS@
     ] LOOP
@@ -76,12 +88,17 @@ BEGIN
     END LOOP;
     EXECUTE format('CREATE OR REPLACE FUNCTION _snowflake.public_names() RETURNS name[] LANGUAGE sql IMMUTABLE'
                    ' RETURN %L::name[]', ARRAY(SELECT DISTINCT unnest(public_names) ORDER BY 1));
+    PERFORM set_config('citus.enable_ddl_propagation', citus_propagation, true) WHERE citus_propagation IS NOT NULL;
+    PERFORM _snowflake.begin_shared_change();
     PERFORM _snowflake.set_privileges(
         ARRAY(SELECT r.routine FROM _snowflake.public_routines() r WHERE r.routine <> ALL (old_routines)));
+    PERFORM _snowflake.share_objects();
+    PERFORM _snowflake.update_shared_functions(old_definitions);
     PERFORM set_config('role', caller_role, true) WHERE edition_owner IS NOT NULL;
     PERFORM _snowflake.forget_dropped_tables();
     PERFORM _snowflake.mend_old_keys();
     PERFORM _snowflake.find_old_keys();
+    PERFORM _snowflake.share_state();
     COMMENT ON SCHEMA _snowflake IS 'Internals of snowflake @VERSION@, portable edition';
     PERFORM set_config('search_path', caller_path, true);
 END

@@ -25,16 +25,26 @@ $$;
 CREATE FUNCTION _snowflake.next_id(layout _snowflake.parsed_layout, worker int) RETURNS bigint
 LANGUAGE plpgsql AS $$
 BEGIN
-    RETURN _snowflake.issue_id(layout, worker);
+    RETURN _snowflake.issue_id(layout, _snowflake.unreserved(worker));
 END
 $$;
 
+-- Never runs. Citus gives a node what a table's default names before it makes the table there, and cannot see what
+-- PL/pgSQL calls. This much brings prepare_node() and the state. On Citus, name_internals() names the rest.
+CREATE FUNCTION _snowflake.needed_first() RETURNS bigint
+LANGUAGE sql VOLATILE
+RETURN num_nulls(NULL::_snowflake.parsed_layout, _snowflake.begin_call(), _snowflake.shared_state(),
+                 _snowflake.dumped_old_keys());
+
 CREATE FUNCTION snowflake_nextval() RETURNS bigint
-LANGUAGE sql VOLATILE RETURN _snowflake.issue_id(_snowflake.assumed_generator(), NULL);
+LANGUAGE sql VOLATILE
+RETURN CASE WHEN false THEN _snowflake.needed_first()
+            ELSE _snowflake.issue_id(_snowflake.assumed_generator(), NULL) END;
 
 CREATE FUNCTION snowflake_nextval(layout snowflake_layout) RETURNS bigint
 LANGUAGE sql VOLATILE
-RETURN CASE WHEN layout IS NOT NULL THEN _snowflake.issue_id(_snowflake.announced(layout), NULL) END;
+RETURN CASE WHEN false THEN _snowflake.needed_first()
+            WHEN layout IS NOT NULL THEN _snowflake.issue_id(_snowflake.announced(layout), NULL) END;
 
 CREATE FUNCTION snowflake_nextval(layout snowflake_layout, worker int) RETURNS bigint
 LANGUAGE sql VOLATILE

@@ -5,6 +5,10 @@
 CREATE FUNCTION _snowflake.old_keys(tbl regclass, col name, OUT last_key bigint, OUT older_than timestamptz)
 LANGUAGE plpgsql STABLE STRICT SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
+    IF _snowflake.is_citus_worker() THEN
+        SELECT * INTO last_key, older_than FROM _snowflake.shared_old_keys(tbl, col);
+        RETURN;
+    END IF;
     SELECT max(upper(r.keys)) - 1, max(r.older_than) INTO last_key, older_than
     FROM _snowflake.source_columns(old_keys.tbl, old_keys.col) s JOIN _snowflake.old_key_records r ON r.tbl = s.rel
     WHERE CASE WHEN EXISTS (SELECT FROM pg_attribute a WHERE a.attrelid = s.rel AND a.attname = r.col)
@@ -31,7 +35,8 @@ LANGUAGE plpgsql IMMUTABLE PARALLEL SAFE SET search_path = pg_catalog, pg_temp A
 DECLARE
     stored record;
 BEGIN
-    IF pg_relation_size(to_regclass('_snowflake.own_state')) > 0 THEN  -- a restore has not made it, or not filled it
+    -- A restore has not made the view, or not filled it.
+    IF pg_relation_size(to_regclass('_snowflake.own_state')) > 0 AND NOT _snowflake.is_citus_worker() THEN
         SELECT s.old_keys INTO stored FROM _snowflake.own_state s
         WHERE s.xmax = 0 OR _snowflake.xid_status(s.xmax) = 'aborted';
         IF FOUND THEN
@@ -116,6 +121,7 @@ BEGIN
     PERFORM pg_advisory_xact_lock(_snowflake.edition_lock(), 0);
     PERFORM _snowflake.store_state(
         (_snowflake.read_state()).worker, _snowflake.with_recorded_keys(_snowflake.planned_old_keys()));
+    PERFORM _snowflake.share_state();
 END
 $$;
 

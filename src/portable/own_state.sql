@@ -16,6 +16,12 @@ LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     stored record;
 BEGIN
+    IF _snowflake.is_citus_worker() THEN  -- it has no view, or one from before it joined
+        worker := _snowflake.number_by_group();
+        old_keys := _snowflake.dumped_old_keys();
+        is_outdated := false;
+        RETURN;
+    END IF;
     SELECT s.*, s.xmax INTO stored FROM _snowflake.own_state s WHERE s.given_in = _snowflake.database_oid();
     worker := stored.worker;
     old_keys := stored.old_keys;

@@ -97,7 +97,8 @@ BEGIN
     -- Queries call the internals without naming them. Each runs with the caller's rights, or checks them, or is
     -- harmless.
     GRANT USAGE ON SCHEMA _snowflake TO PUBLIC;
-    GRANT EXECUTE ON ALL ROUTINES IN SCHEMA _snowflake TO PUBLIC;
+    -- Citus refuses to pass this grant on, but sends a function's grants with the function.
+    PERFORM _snowflake.run_ddl('GRANT EXECUTE ON ALL ROUTINES IN SCHEMA _snowflake TO PUBLIC', everywhere => false);
     GRANT SELECT ON _snowflake.own_state, _snowflake.announcements, _snowflake.old_key_records TO PUBLIC;
     GRANT INSERT, UPDATE (older_than) ON _snowflake.old_key_records TO PUBLIC;  -- its trigger checks each row
     -- lastval() needs SELECT. A script over all sequences then sees this one and sets it, which does no harm.

@@ -108,6 +108,7 @@ DECLARE
     added int8multirange;
     activated timestamptz;
 BEGIN
+    PERFORM _snowflake.begin_shared_change();
     PERFORM pg_advisory_xact_lock(_snowflake.edition_lock(), 0);
     IF holds_ids THEN
         EXECUTE format('SELECT max(%1$I) FROM %2$s WHERE %1$I <= $1', key, key_table) INTO highest
@@ -134,6 +135,7 @@ BEGIN
     WHERE (r.tbl, r.col) = (key_table, key) AND (f."table", f."column") <> (key_table, key)
         AND _snowflake.owns(f."table")
     EXCEPT TABLE _snowflake.old_key_records;
+    PERFORM _snowflake.share_state();
 END
 $$;
 
@@ -149,6 +151,7 @@ BEGIN
         RAISE invalid_parameter_value USING MESSAGE = format('column "%s" of %s does not generate IDs', key, tbl),
             HINT = 'Name a column whose default is snowflake_nextval().';
     END IF;
+    PERFORM _snowflake.begin_shared_change();
     EXECUTE format('SELECT max(%1$I) FROM %2$s WHERE %1$I <= $1', key, tbl) INTO highest
     USING coalesce(first_id - 1, _snowflake.last_unused_id(l));
     IF highest IS NOT NULL OR first_id IS NOT NULL THEN

@@ -18,6 +18,7 @@ BEGIN
     lead := greatest(reached_us - now_us, 0) / 1000 * interval '1 ms';
     mark := _snowflake.time_at(nullif(mark_us, 0) / 1000 + 1);
     BEGIN
+        PERFORM _snowflake.prepare_node();
         PERFORM _snowflake.check_worker(_snowflake.parse('default'), worker_id);
         PERFORM _snowflake.check_clock(reached_us, now_us);
     EXCEPTION WHEN object_not_in_prerequisite_state OR numeric_value_out_of_range OR SQLSTATE '55S01' THEN

@@ -45,6 +45,10 @@ BEGIN
         CREATE FUNCTION _snowflake.dumped_old_keys() RETURNS _snowflake.old_key_set
             LANGUAGE sql STABLE PARALLEL SAFE RETURN NULL::_snowflake.old_key_set;
     END IF;
+
+    IF to_regproc('_snowflake.shared_state') IS NULL THEN  -- on Citus, share_state() writes its body
+        CREATE FUNCTION _snowflake.shared_state() RETURNS jsonb LANGUAGE sql STABLE PARALLEL SAFE RETURN NULL::jsonb;
+    END IF;
 END
 $$;
 

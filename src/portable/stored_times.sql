@@ -45,7 +45,7 @@ BEGIN
     IF isempty(keys) OR NOT (SELECT c.relispopulated FROM pg_class c WHERE c.oid = tbl) THEN
         RETURN false;
     ELSIF _snowflake.can_read_all(tbl) THEN
-        EXECUTE format('SELECT EXISTS (SELECT FROM %s WHERE %s)', tbl, _snowflake.has_keys_sql(columns, keys))
+        EXECUTE format('SELECT EXISTS (SELECT 1 FROM %s WHERE %s)', tbl, _snowflake.has_keys_sql(columns, keys))
         INTO answer;
         RETURN answer;
     END IF;
@@ -114,6 +114,7 @@ BEGIN
             PERFORM _snowflake.outdate_index(s.index);
         END IF;
         CONTINUE WHEN NOT _snowflake.may_have_keys(s.rel, s.columns, keys);
+        PERFORM _snowflake.check_shards_see_old_keys(s.rel);
         IF s.kind = 'index' THEN
             EXECUTE format('REINDEX INDEX %s', s.index);
         ELSIF s.kind = 'generated column' THEN

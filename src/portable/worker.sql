@@ -44,9 +44,12 @@ BEGIN
         RAISE invalid_parameter_value USING
             MESSAGE = 'a worker number must be 0 or more', HINT = 'The default layout has room for 0 to 1023.';
     END IF;
+    PERFORM _snowflake.begin_shared_change();
     PERFORM pg_advisory_xact_lock(_snowflake.edition_lock(), 0);
     PERFORM _snowflake.set_privileges('{}');
+    PERFORM _snowflake.share_objects();
     PERFORM _snowflake.store_state(n, _snowflake.planned_old_keys());
+    PERFORM _snowflake.share_state();
     PERFORM _snowflake.mend_old_keys();
 END
 $$;

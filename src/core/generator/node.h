@@ -37,4 +37,22 @@ constexpr std::optional<int64_t> node_bits(const Layout& layout, const NodeNumbe
            (number >> layout.bits[kWorker]) << layout.shift[kDatacenter];
 }
 
+constexpr int64_t node_mask(const Layout& layout) {
+    return (layout.capacity(kWorker) - 1) << layout.shift[kWorker] |
+           (layout.capacity(kDatacenter) - 1) << layout.shift[kDatacenter];
+}
+
+// The reverse of node_bits(), with the datacenter and the worker as one number.
+constexpr int32_t node_number(const Layout& layout, int64_t bits) {
+    return static_cast<int32_t>(layout.field(bits, kWorker) | layout.field(bits, kDatacenter)
+                                                                  << layout.bits[kWorker]);
+}
+
+// A Citus node's number: the setting, or 0, plus its group. One that overflows is too large for the
+// generator, and not another node's.
+constexpr int32_t number_in_group(int32_t setting, int32_t group) {
+    const int64_t sum = int64_t{setting == kUnset ? 0 : setting} + group;
+    return static_cast<int32_t>(std::min<int64_t>(sum, INT32_MAX));
+}
+
 }  // namespace snowflake

@@ -65,6 +65,7 @@ Catalog read_catalog() {
     found.key_time = find_function(internal, "key_time", {INT8OID, layout, INT8OID});
     found.key_json = find_function(internal, "key_json", {INT8OID, layout, INT8OID});
     found.key_or_null = find_function(internal, "key_or_null", {INT8OID, INT8OID});
+    found.either = find_function(internal, "either", {BOOLOID, ANYELEMENTOID, ANYELEMENTOID});
     found.key_bound = find_function(internal, "key_bound", {INT8OID});
     found.bound_time = find_function(internal, "bound_time", {INT8OID});
     found.is_settled = find_function(internal, "is_settled", {TIMESTAMPTZOID, TIMESTAMPTZOID});

@@ -35,6 +35,7 @@ struct Catalog {
     Oid key_time;
     Oid key_json;
     Oid key_or_null;
+    Oid either;
     Oid key_bound;
     Oid bound_time;
     Oid is_settled;

@@ -80,6 +80,22 @@ inline auto as_mutator(Node* (*mutator)(Node*, void*)) {
 #endif
 }
 
+// Whether any entry of a query's range table, at any level, passes a test.
+inline bool any_entry(Query* query, bool (*test)(const RangeTblEntry*)) {
+    struct Search {
+        bool (*test)(const RangeTblEntry*);
+
+        static bool visit(Node* node, void* search) {
+            if (const auto* entry = NODE_AS(RangeTblEntry, node))
+                return static_cast<Search*>(search)->test(entry);
+            if (auto* inner = NODE_AS(Query, node))
+                return query_tree_walker(inner, as_walker(visit), search, QTW_EXAMINE_RTES_BEFORE);
+            return expression_tree_walker(node, as_walker(visit), search);
+        }
+    } search{test};
+    return Search::visit(as_node(query), &search);
+}
+
 inline bool may_execute(Oid function) {
 #if PG_VERSION_NUM >= 160000
     return object_aclcheck(ProcedureRelationId, function, GetUserId(), ACL_EXECUTE) == ACLCHECK_OK;
@@ -250,6 +266,17 @@ inline Query* analyze_statement(RawStmt* statement, const char* sql, Oid* types 
 #else
     return parse_analyze(statement, sql, types, count, nullptr);
 #endif
+}
+
+// Analyzes and rewrites a statement that may refer to these parameters, by number or by name.
+inline List* analyze_with(RawStmt* statement, const char* sql, ParamListInfo parameters) {
+    if (parameters == nullptr) parameters = makeParamList(0);
+#if PG_VERSION_NUM >= 150000
+    const auto analyze = pg_analyze_and_rewrite_withcb;
+#else
+    const auto analyze = pg_analyze_and_rewrite_params;
+#endif
+    return analyze(statement, sql, parameters->parserSetup, parameters->parserSetupArg, nullptr);
 }
 
 inline Node* expand_virtual_columns(Node* expression, [[maybe_unused]] Relation relation) {

@@ -1,5 +1,6 @@
 #include "pg/base/extension.h"
 
+#include "pg/base/catalog_rows.h"
 #include "pg/base/problem.h"
 
 namespace snowflake {
@@ -41,6 +42,23 @@ Oid internal_schema() {
     // Beside a 0.1.0 catalog anyone may have made a schema of this name, so it must be a member.
     const Oid schema = schema_of_internal_name();
     return is_in_extension(NamespaceRelationId, schema) ? schema : InvalidOid;
+}
+
+bool has_internal_function(const char* name) {
+    const Oid schema = internal_schema();
+    CatCList* named = SearchSysCacheList1(PROCNAMEARGSNSP, CStringGetDatum(name));
+    bool found = false;
+    for (int i = 0; i < named->n_members && !found; ++i)
+        found = fields<FormData_pg_proc>(&named->members[i]->tuple).pronamespace == schema;
+    ReleaseSysCacheList(named);
+    return found;
+}
+
+Oid extension_owner(const char* name) {
+    const auto row = read_row<Form_pg_extension>(ExtensionRelationId, ExtensionNameIndexId,
+                                                 Anum_pg_extension_extname, name);
+    if (row == nullptr) elog(ERROR, "extension \"%s\" is not installed", name);
+    return row->extowner;
 }
 
 bool is_in_extension(Oid catalog, Oid object) {

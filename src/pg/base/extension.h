@@ -11,6 +11,12 @@ Oid extension_schema();
 // The schema _snowflake, or InvalidOid if the extension has none, as before the update from 0.1.0.
 Oid internal_schema();
 
+// Whether the catalog is new enough to have this routine in that schema.
+bool has_internal_function(const char* name);
+
+// The extension, ours or another, must be installed.
+Oid extension_owner(const char* name);
+
 // `catalog` is the one that lists the object, such as RelationRelationId.
 bool is_in_extension(Oid catalog, Oid object);
 

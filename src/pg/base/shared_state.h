@@ -7,6 +7,7 @@
 #include <atomic>
 #include <cstdint>
 
+#include "core/generator/claims.h"
 #include "core/generator/state.h"
 #include "pg/base/server.h"
 
@@ -47,6 +48,7 @@ static_assert(sizeof(BackendSlot) == 64);
 
 struct SharedState {
     GeneratorState generator;
+    Claims claims;
     int64_t max_lead_ms = 0;  // as the last backend with current settings had it
     Counts of_ended_backends;
     alignas(64) std::atomic<uint64_t> uuid_position{0};

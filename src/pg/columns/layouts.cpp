@@ -45,6 +45,7 @@ struct Answer {
 // Breadth first, since foreign keys can form cycles.
 Answer search_held(Column start) {
     Answer answer{start, std::nullopt, true};
+    start = with_shard_as_table(start);
     List* queue = list_make1(&start);
     for (int i = 0; i < list_length(queue); ++i) {
         CHECK_FOR_INTERRUPTS();

@@ -7,7 +7,10 @@
 #include <optional>
 
 #include "pg/base/catalog_rows.h"
+#include "pg/base/relation_changes.h"
+#include "pg/base/citus.h"
 #include "pg/base/extension.h"
+#include "pg/base/own_query.h"
 #include "pg/base/row.h"
 #include "pg/columns/old_keys.h"
 #include "pg/columns/related.h"
@@ -80,7 +83,7 @@ void notice_change(Datum, Oid table) {
 }
 
 void watch_changes() {
-    CacheRegisterRelcacheCallback(notice_change, 0);
+    on_relation_changes(notice_change);
     CacheRegisterSyscacheCallback(
         CONSTROID, [](Datum, int, uint32) { constraint_changed = true; }, 0);
 }
@@ -169,12 +172,52 @@ std::optional<OldKeys> search_family(Column start) {
     return keys;
 }
 
+bool has_records_elsewhere(Oid table) {
+    const std::optional<CitusNode> node = citus_node();
+    return node && node->group != 0 && is_citus_table(table) &&
+           has_internal_function("coordinators_old_keys");
+}
+
+// An Answer for each column of the table. Work on shards has been checked by the node that sent it,
+// and so can go on where the coordinator is not in the metadata.
+List* ask_coordinator(Oid table) {
+    List* found = NIL;
+    for (AttrNumber number = 1; get_attname(table, number, true) != nullptr; ++number) {
+        const Answer none{{table, number}};
+        found = lappend(found, shallow_copy(&none));
+    }
+    begin_own_query(
+        "citus", "SELECT * FROM _snowflake.coordinators_old_keys($1, $2)",
+        {{REGCLASSOID, ObjectIdGetDatum(table)}, {BOOLOID, BoolGetDatum(!serves_other_node())}});
+    for (uint64 row = 0; row < SPI_processed; ++row) {
+        bool is_null = false;
+        const auto value = [&](int column) { return own_value(row, column, &is_null); };
+        for (auto* answer : Each<Answer>{found}) {
+            if (answer->column.number != DatumGetInt16(value(1))) continue;
+            answer->keys = OldKeys{DatumGetInt64(value(2)), DatumGetTimestampTz(value(3)),
+                                   DatumGetInt64(value(4))};
+        }
+    }
+    SPI_finish();
+    return found;
+}
+
 std::optional<OldKeys> fresh_answer(Column column) {
+    if (!records.is_valid) load_records();
+    const uint64 changes_before = record_changes;
+    List* told = has_records_elsewhere(column.table) ? ask_coordinator(column.table) : NIL;
     if (!records.is_valid) load_records();
     if (!answers.is_valid) {
         answers.clear();
         answers.entries = answers.new_table(sizeof(Column), sizeof(Answer));
         answers.is_valid = records.is_valid;
+    }
+    if (column.number <= list_length(told)) {
+        hash_search(tables_read, &column.table, HASH_ENTER, nullptr);
+        for (const auto* answer : Each<Answer>{record_changes == changes_before ? told : NIL})
+            *static_cast<Answer*>(hash_search(answers.entries, answer, HASH_ENTER, nullptr)) =
+                *answer;
+        return static_cast<Answer*>(list_nth(told, column.number - 1))->keys;
     }
     const bool has_records = hash_get_num_entries(records.entries) > 0;
     const Answer answer{column, has_records ? search_family(column) : std::nullopt};
@@ -210,8 +253,15 @@ const OldKeys* old_keys_of(Oid table, AttrNumber column) {
 SNOWFLAKE_FUNCTION(snowflake_old_keys) {
     const Oid table = PG_GETARG_OID(0);
     const OldKeys* keys = old_keys_of(table, get_attnum(table, NameStr(*PG_GETARG_NAME(1))));
-    if (keys == nullptr) return Row().add(0, false).add(0, false).finish(fcinfo);
-    return Row().add_bigint(keys->last).add(TimestampTzGetDatum(keys->older_than)).finish(fcinfo);
+    if (keys == nullptr) return Row().add(0, false).add(0, false).add(0, false).finish(fcinfo);
+    Row row;
+    row.add_bigint(keys->last).add(TimestampTzGetDatum(keys->older_than));
+    return row.add_bigint(keys->settling_bound).finish(fcinfo);
+}
+
+SNOWFLAKE_FUNCTION(snowflake_forget_old_keys) {
+    CacheInvalidateRelcacheByRelid(get_relname_relid(kBeacon, internal_schema()));
+    PG_RETURN_VOID();
 }
 
 SNOWFLAKE_FUNCTION(snowflake_announce_record) {

@@ -3,6 +3,8 @@
 #include "pg/columns/related.h"
 
 #include "pg/base/catalog_rows.h"
+#include "pg/base/relation_changes.h"
+#include "pg/base/citus.h"
 
 namespace snowflake {
 
@@ -57,13 +59,20 @@ uint64 catalog_changes() {
     static uint64 changes = 0;
     if (changes == 0) {
         changes = 1;
-        CacheRegisterRelcacheCallback([](Datum, Oid) { ++changes; }, 0);
+        on_relation_changes([](Datum, Oid) { ++changes; });
         for (const SysCacheIdentifier cache : {PROCOID, TYPEOID, CONSTROID}) {
             CacheRegisterSyscacheCallback(
                 cache, [](Datum, int, uint32) { ++changes; }, 0);
         }
     }
     return changes;
+}
+
+Column with_shard_as_table(Column column) {
+    const Oid table = table_of_shard(column.table);
+    const auto number = static_cast<AttrNumber>(column.number);
+    const char* name = table != column.table ? get_attname(column.table, number, true) : nullptr;
+    return name != nullptr ? Column{table, get_attnum(table, name)} : column;
 }
 
 }  // namespace snowflake

@@ -23,4 +23,7 @@ bool has_column(List* columns, Column column);
 // catalogs may be kept for as long as this stays the same.
 uint64 catalog_changes();
 
+// A Citus shard's column stands for its table's; any other for itself.
+Column with_shard_as_table(Column column);
+
 }  // namespace snowflake

@@ -13,6 +13,7 @@
 #include "pg/generator/reserve_ticks.h"
 #include "pg/generator/settings.h"
 #include "pg/types/layout_type.h"
+#include "pg/worker_number/claim.h"
 #include "pg/worker_number/settings.h"
 #include "pg/worker_number/source.h"
 
@@ -65,7 +66,9 @@ void apply_settings(Request& request, Oid mark_sequence) {
     request.spread = settings.spread;
 }
 
-Step locked_step(Request& request, Patience& patience, Clock& now) {
+// None if the cluster has to be asked for the number first.
+std::optional<Step> locked_step(Request& request, NumberClaim& claim, Patience& patience,
+                                Clock& now) {
     SharedState& shared = lock_shared_state();
     GeneratorState& state = shared.generator;
     // A statement that runs through a reload keeps its old settings, but others' lead binds it.
@@ -78,7 +81,11 @@ Step locked_step(Request& request, Patience& patience, Clock& now) {
     // step back.
     now = read_clock(state.clock);
     const int64_t clock_step_us = state.clock.observe(now);
-    const Step result = step(state, request, now, patience);
+    std::optional<Step> result;
+    if (claim.allows(request, now)) {
+        result = step(state, request, now, patience);
+        claim.note(request, *result, now);
+    }
     unlock_shared_state();
     if (clock_step_us != 0) log_clock_step(clock_step_us, now);
     return result;
@@ -88,11 +95,18 @@ Step locked_step(Request& request, Patience& patience, Clock& now) {
 Step step_until_issued(Request& request, Oid sequence, Burst& burst) {
     slot = &my_slot();
     Patience patience;
+    NumberClaim claim;
     for (Outcome last_wait = Outcome::kIssued;;) {
         CHECK_FOR_INTERRUPTS();
         request.reserved = burst.ticks;
         Clock now;
-        const Step result = locked_step(request, patience, now);
+        const std::optional<Step> stepped = locked_step(request, claim, patience, now);
+        if (!stepped) {
+            if (const Problem problem = claim.obtain(request, read_mark(sequence) != 0))
+                report(problem);
+            continue;
+        }
+        const Step& result = *stepped;
         if (is_refusal(result.outcome)) report(explain_refusal(request, result, now));
         if (result.outcome == Outcome::kIssued) {
             if (result.raise_mark) sync_mark_unless_locked(sequence);

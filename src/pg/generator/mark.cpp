@@ -4,6 +4,7 @@
 #include "pg/generator/mark.h"
 
 #include "pg/base/clock.h"
+#include "pg/base/relation_changes.h"
 #include "pg/base/extension.h"
 #include "pg/base/shared_state.h"
 #include "pg/generator/generate.h"
@@ -79,7 +80,7 @@ void sync_and_unlock(Relation relation) {
 Oid find_mark_sequence() {
     if (known_sequence != InvalidOid) return known_sequence;
     static bool watching = false;
-    if (!watching) CacheRegisterRelcacheCallback(on_relation_change, 0);
+    if (!watching) on_relation_changes(on_relation_change);
     watching = true;
     return known_sequence = look_up_sequence();
 }

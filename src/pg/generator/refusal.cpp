@@ -3,6 +3,7 @@
 #include "pg/generator/refusal.h"
 
 #include "pg/types/layout_type.h"
+#include "pg/worker_number/settings.h"
 #include "pg/worker_number/source.h"
 
 namespace snowflake {
@@ -18,14 +19,21 @@ Problem no_room(const Layout& layout, const NodeNumbers& node) {
     const int64_t capacity =
         datacenter_fits ? worker_capacity(layout, with_datacenter) : datacenter_capacity(layout);
     const char* field = datacenter_fits ? "worker" : "datacenter";
-    return {ERRCODE_NUMERIC_VALUE_OUT_OF_RANGE,
-            psprintf("%s number %d does not fit the layout", field,
-                     datacenter_fits ? node.worker : node.datacenter),
-            psprintf("Layout \"%s\" has room for %s numbers 0 to %lld%s.", layout_name(layout),
-                     field, static_cast<long long>(capacity - 1),
-                     with_datacenter && datacenter_fits ? " when a datacenter number is set" : ""),
-            psprintf("Use a number in that range (snowflake.%s_id), or a layout with more %s bits.",
-                     field, field)};
+    const bool is_groups = datacenter_fits && worker_source() == WorkerSource::citus;
+    return {
+        ERRCODE_NUMERIC_VALUE_OUT_OF_RANGE,
+        psprintf("%s number %d does not fit the layout", field,
+                 datacenter_fits ? node.worker : node.datacenter),
+        psprintf("Layout \"%s\" has room for %s numbers 0 to %lld%s.", layout_name(layout), field,
+                 static_cast<long long>(capacity - 1),
+                 with_datacenter && datacenter_fits ? " when a datacenter number is set" : ""),
+        is_groups
+            ? "The number is snowflake.worker_id plus the node's group ID, which grows with each "
+              "node that is added. Lower that setting, take numbers from leases, or use a layout "
+              "with more worker bits."
+            : psprintf(
+                  "Use a number in that range (snowflake.%s_id), or a layout with more %s bits.",
+                  field, field)};
 }
 
 Problem clock_behind(const Request& request, const Step& step, const char* what, int64_t now_ms) {

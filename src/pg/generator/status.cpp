@@ -9,6 +9,7 @@
 #include "pg/generator/mark_lock.h"
 #include "pg/generator/refusal.h"
 #include "pg/types/layout_type.h"
+#include "pg/worker_number/claim.h"
 #include "pg/worker_number/source.h"
 
 namespace snowflake {
@@ -34,6 +35,15 @@ int64_t mark_unless_locked(Oid sequence) {
     const int64_t mark_ms = read_mark(sequence);
     UnlockRelationOid(sequence, AccessShareLock);
     return mark_ms;
+}
+
+// Asks the other nodes of a Citus cluster, as the first ID would.
+Problem claim_problem(const Request& request, bool has_generated) {
+    NumberClaim claim;
+    lock_shared_state();
+    const bool is_allowed = claim.allows(request, read_clock());
+    unlock_shared_state();
+    return is_allowed ? Problem{} : claim.obtain(request, has_generated);
 }
 
 // Copies of the slots in use, ended by a free one.
@@ -65,6 +75,9 @@ SNOWFLAKE_FUNCTION(snowflake_status) {
     Request request{.layout = kDefaultLayout};
     Problem problem = prepare_request(request, sequence, kUnset);
 
+    const Problem of_cluster =
+        problem || RecoveryInProgress() ? Problem{} : claim_problem(request, mark_ms != 0);
+
     SharedState& shared = lock_shared_state(LW_SHARED);
     const Clock now = read_clock();
     const Step foreseen = foresee(shared.generator, request, now, mark_ms);
@@ -76,6 +89,7 @@ SNOWFLAKE_FUNCTION(snowflake_status) {
     for (int i = 0; i < MaxBackends; ++i) counts.add(shared.slots()[i].counts);
     unlock_shared_state();
 
+    if (!problem) problem = of_cluster;
     if (!problem && !RecoveryInProgress()) {
         problem = sequence == InvalidOid ? damaged_mark() : mark_problem(sequence);
     }

@@ -1,5 +1,6 @@
 #include "pg/import/slots.h"
 
+#include "pg/base/citus.h"
 #include "pg/base/shared_state.h"
 #include "pg/generator/refusal.h"
 #include "pg/types/layout_type.h"
@@ -39,6 +40,13 @@ Problem find_own_slots(const Layout& layout, Slots& slots) {
 
 Problem find_slots(const Layout& layout, int32_t worker, Slots& slots) {
     if (worker == kUnset && has_own_number(layout)) return find_own_slots(layout, slots);
+    if (const std::optional<CitusNode> node = citus_node(); node && node->group != 0) {
+        return {ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
+                "a Citus worker gives IDs for the past only under its own number",
+                "Each node has its own record of them, so two could give the same ID.",
+                "Leave the worker argument out, and set snowflake.worker_source = 'citus' on "
+                "every node."};
+    }
     if (worker == kUnset) worker = highest_worker(layout);
     if (const auto bits = node_bits(layout, {worker})) {
         slots = {layout, worker, *bits};
@@ -64,8 +72,7 @@ SNOWFLAKE_FUNCTION(snowflake_default_worker) {
     const Layout& layout = layout_arg(fcinfo, 0);
     Slots slots{};
     if (find_slots(layout, kUnset, slots)) PG_RETURN_NULL();
-    PG_RETURN_INT32(layout.field(slots.node_bits, kWorker) |
-                    layout.field(slots.node_bits, kDatacenter) << layout.bits[kWorker]);
+    PG_RETURN_INT32(node_number(layout, slots.node_bits));
 }
 
 }  // namespace snowflake

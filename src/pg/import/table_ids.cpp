@@ -1,5 +1,7 @@
 #include <new>
 
+#include "core/generator/node.h"
+
 #include "pg/import/table_ids.h"
 
 #include "pg/base/nodes.h"
@@ -73,7 +75,8 @@ TableIds::TableIds(const ImportTarget& target, Oid table) : target_(target) {
     const char* key = get_attname(target.table, target.column, false);
     Relation relation = try_table_open(table, AccessShareLock);
     if (relation == nullptr) return;  // a partition that has just been dropped
-    if (!find_ranges(relation, key)) find_parts(table, key);
+    if (table == target.table) elsewhere_ = StoredElsewhere::of(target);
+    if (elsewhere_ == nullptr && !find_ranges(relation, key)) find_parts(table, key);
     table_close(relation, NoLock);
 }
 
@@ -135,6 +138,7 @@ void TableIds::find_parts(Oid root, const char* key) {
 }
 
 bool TableIds::contains(int64_t id) {
+    if (elsewhere_ != nullptr) return elsewhere_->contains(id);
     if (ranges_ != nullptr) return range_contains(id);
     if (!all_read_ && probes_left_ <= 0) read_all();
     if (all_read_) return all_.contains(id);
@@ -145,13 +149,11 @@ bool TableIds::contains(int64_t id) {
 }
 
 void TableIds::read_all() {
-    const Layout& layout = target_.slots.layout;
-    const int64_t node_mask = (layout.capacity(kWorker) - 1) << layout.shift[kWorker] |
-                              (layout.capacity(kDatacenter) - 1) << layout.shift[kDatacenter];
+    const int64_t mask = node_mask(target_.slots.layout);
     all_.clear();
     for (const Part* part : Each<Part>{parts_}) {
         scan(*part, nullptr, [&](int64_t id) {
-            if ((id & node_mask) == target_.slots.node_bits) all_.add(memory_, id);
+            if ((id & mask) == target_.slots.node_bits) all_.add(memory_, id);
         });
     }
     all_.sort();

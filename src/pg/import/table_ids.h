@@ -8,6 +8,7 @@
 #pragma once
 
 #include "pg/import/list.h"
+#include "pg/import/stored_elsewhere.h"
 #include "pg/import/target.h"
 
 namespace snowflake {
@@ -30,6 +31,7 @@ private:
 
     MemoryContext memory_ = CurrentMemoryContext;
     ImportTarget target_;
+    StoredElsewhere* elsewhere_ = nullptr;
     Range* ranges_ = nullptr;  // if it is partitioned so; they cover every ID
     int range_count_ = 0;
     List* parts_ = NIL;  // otherwise, the tables that store any rows

@@ -1,6 +1,7 @@
 #include "pg/import/target.h"
 
 #include "pg/base/catalog_rows.h"
+#include "pg/base/citus.h"
 #include "pg/base/problem.h"
 #include "pg/columns/layouts.h"
 #include "pg/columns/old_keys.h"
@@ -89,6 +90,7 @@ int64_t first_tick_above_old_keys(Oid table, AttrNumber column, const Layout& la
 }  // namespace
 
 ImportTarget find_import_target(Oid table, const char* key, int32_t worker) {
+    table = table_of_shard(table);  // a trigger names its shard
     Relation relation = open_table(table);
     const AttrNumber column = key != nullptr ? named_column(relation, key) : only_key(relation);
     const Layout* layout =

@@ -1,5 +1,6 @@
 #include "pg/migrate/owner.h"
 
+#include "pg/base/citus.h"
 #include "pg/base/extension.h"
 #include "pg/migrate/scanner.h"
 
@@ -21,9 +22,11 @@ Guard* guard = nullptr;
 needs_fmgr_hook_type next_needs_hook = nullptr;
 fmgr_hook_type next_hook = nullptr;
 
+// Citus's functions are in pg_catalog, where only a superuser can put one.
 bool is_users_function(Oid function) {
-    return guard != nullptr && function >= FirstNormalObjectId &&
-           get_func_namespace(function) != guard->internal_schema;
+    if (guard == nullptr || function < FirstNormalObjectId) return false;
+    const Oid schema = get_func_namespace(function);
+    return schema != guard->internal_schema && !(schema == PG_CATALOG_NAMESPACE && has_citus());
 }
 
 bool needs_hook(Oid function) {

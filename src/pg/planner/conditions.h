@@ -6,23 +6,28 @@
 
 namespace snowflake {
 
-// Gives `replace` each WHERE and ON condition of a folded join tree, as a list of conjuncts, and
-// whether indexes can serve it. A full join reads both sides whole, whatever its condition.
+// Gives `visit` each WHERE and ON condition of a join tree, and whether indexes can serve it. A
+// full join reads both sides whole, whatever its condition.
+template <typename Visit>
+void visit_conditions(Node* node, Visit visit) {
+    check_stack_depth();
+    if (auto* from = NODE_AS(FromExpr, node)) {
+        for (Node* item : Each<Node>{from->fromlist}) visit_conditions(item, visit);
+        visit(from->quals, true);
+    } else if (auto* join = NODE_AS(JoinExpr, node)) {
+        visit_conditions(join->larg, visit);
+        visit_conditions(join->rarg, visit);
+        visit(join->quals, join->jointype != JOIN_FULL);
+    }
+}
+
+// The same once the planner has made each a list of conjuncts, for which `replace` gives another.
 template <typename Replace>
 void replace_conditions(Node* node, Replace replace) {
-    check_stack_depth();
-    const auto replace_in = [&](Node*& condition, bool can_use_index) {
+    visit_conditions(node, [&](Node*& condition, bool can_use_index) {
         if (auto* conjuncts = NODE_AS(List, condition))
             condition = as_node(replace(conjuncts, can_use_index));
-    };
-    if (auto* from = NODE_AS(FromExpr, node)) {
-        for (Node* item : Each<Node>{from->fromlist}) replace_conditions(item, replace);
-        replace_in(from->quals, true);
-    } else if (auto* join = NODE_AS(JoinExpr, node)) {
-        replace_conditions(join->larg, replace);
-        replace_conditions(join->rarg, replace);
-        replace_in(join->quals, join->jointype != JOIN_FULL);
-    }
+    });
 }
 
 bool is_foreign(PlannerInfo* root, const RelOptInfo* rel);

@@ -47,6 +47,14 @@ Expr* call_of(Oid function, Oid type, List* arguments) {
                                 InvalidOid, InvalidOid, COERCE_EXPLICIT_CALL));
 }
 
+Expr* null_test(void* value) {
+    NullTest* test = makeNode(NullTest);
+    test->arg = as_expr(copyObjectImpl(value));
+    test->nulltesttype = IS_NULL;
+    test->location = -1;
+    return as_expr(test);
+}
+
 Expr* either(Expr* test, Expr* value, Expr* otherwise) {
     const Oid type = exprType(as_node(value));
     if (otherwise == nullptr) otherwise = as_expr(makeNullConst(type, -1, InvalidOid));

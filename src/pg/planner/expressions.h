@@ -34,4 +34,7 @@ Expr* compare_id(Expr* id, Side side, Expr* bound);
 // The layout that a decoder or a bound is called with.
 Expr* layout_of_call(const FuncExpr* call);
 
+// value IS NULL, with a copy of the value.
+Expr* null_test(void* value);
+
 }  // namespace snowflake

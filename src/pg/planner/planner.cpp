@@ -6,8 +6,10 @@
 #include "pg/planner/planner.h"
 
 #include "pg/base/catalog.h"
+#include "pg/base/citus.h"
 #include "pg/base/on_reset.h"
 #include "pg/base/setting.h"
+#include "pg/planner/citus.h"
 #include "pg/planner/conditions.h"
 #include "pg/planner/layout_check/definitions.h"
 #include "pg/planner/old_keys/decoders.h"
@@ -15,6 +17,7 @@
 #include "pg/planner/old_keys/queries.h"
 #include "pg/planner/paths.h"
 #include "pg/planner/planning.h"
+#include "pg/planner/replan.h"
 #include "pg/planner/wrappers.h"
 
 namespace snowflake {
@@ -38,7 +41,10 @@ PlannedStmt* on_planning(Query* query, const char* sql, int options, ParamListIn
     if (outer == &planning_at_load) forget_folded_bounds();
     innermost = &planning;
     PG_TRY();
+    const PlannerGlobal* prepared = prepare_for_citus(planning, query, parameters);
     planned = plan(query, sql, options, parameters);
+    finish_for_citus(planning, prepared, planned);
+    note_seen_plan(planned);
     PG_FINALLY();
     innermost = outer;
     PG_END_TRY();
@@ -59,7 +65,7 @@ void on_relation(PlannerInfo* root, Oid table, bool is_parent, RelOptInfo* rel) 
     if (is_base && innermost->has_time_calls && is_first_table(root, rel))
         innermost->layouts.check_folded(root);  // while it can
     allow_for_old_keys_at_table(root, rel);
-    if (!innermost->has_time_calls) return;
+    if (!innermost->rewrites_times()) return;
     if (is_base) {
         if (rewrite_time_filters) rewrite_join_tree(root, rel);
     } else if (root->append_rel_array != nullptr && root->append_rel_array[rel->relid] != nullptr) {
@@ -81,14 +87,14 @@ void add_paths(PlannerInfo* root, RelOptInfo* rel, const RangeTblEntry* entry) {
 // Ours go first, so that other extensions see these paths as they see the planner's own.
 void on_paths(PlannerInfo* root, RelOptInfo* rel, Index index, RangeTblEntry* entry) {
     allow_for_old_keys_at_paths(root, rel);
-    if (innermost->has_time_calls) add_paths(root, rel, entry);
+    if (innermost->rewrites_times()) add_paths(root, rel, entry);
     if (next_pathlist_hook != nullptr) next_pathlist_hook(root, rel, index, entry);
 }
 
 // The final stage is the only hook that every query and subquery reaches, even with no table.
 void on_upper_paths(PlannerInfo* root, UpperRelationKind stage, RelOptInfo* input,
                     RelOptInfo* output, void* extra) {
-    if (stage == UPPERREL_ORDERED && innermost->has_time_calls && rewrite_time_filters)
+    if (stage == UPPERREL_ORDERED && innermost->rewrites_times() && rewrite_time_filters)
         add_partition_order(root, input, output);
     if (stage == UPPERREL_FINAL) {
         innermost->layouts.check_folded(root);
@@ -110,6 +116,8 @@ Planning& current_planning(const PlannerInfo* root) {
     if (innermost == &planning_at_load && !innermost->is_watched) {
         on_reset(root->planner_cxt, [](void*) { planning_at_load = {}; });
         innermost->is_watched = true;
+        while (root->parent_root != nullptr) root = root->parent_root;
+        innermost->is_distributed = uses_citus_table(root->parse);
     }
     return *innermost;
 }
@@ -122,6 +130,7 @@ SNOWFLAKE_FUNCTION(snowflake_decoder_support) {
     const auto* request = NODE_AS(SupportRequestSimplify, PG_GETARG_POINTER(0));
     if (request == nullptr) PG_RETURN_POINTER(nullptr);
     FuncExpr* call = request->fcall;
+    if (innermost == &planning_at_load) note_unseen_call(call->funcid);
     innermost->layouts.note_call(request->root, call);
     // An insert should not load the catalog for snowflake_nextval().
     if (request->root == nullptr || request->root->planner_cxt == nullptr || call->args == NIL)
@@ -147,6 +156,7 @@ void planner_init() {
     next_upper_hook = create_upper_paths_hook;
     create_upper_paths_hook = on_upper_paths;
     definitions_init();
+    replan_init();
 }
 
 }  // namespace snowflake

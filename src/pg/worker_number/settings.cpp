@@ -21,6 +21,7 @@ constexpr config_enum_entry kSources[] = {
     {"env", static_cast<int>(WorkerSource::env), false},
     {"address", static_cast<int>(WorkerSource::address), false},
     {"lease", static_cast<int>(WorkerSource::lease), false},
+    {"citus", static_cast<int>(WorkerSource::citus), false},
     {nullptr, 0, false}};
 
 void (*number_changed)() = nullptr;

@@ -8,7 +8,7 @@
 
 namespace snowflake {
 
-enum class WorkerSource : uint8_t { fixed, ordinal, env, address, lease };
+enum class WorkerSource : uint8_t { fixed, ordinal, env, address, lease, citus };
 
 // `on_change` is called whenever a setting may have changed the worker number.
 void worker_settings_init(void (*on_change)());

@@ -4,6 +4,7 @@
 
 #include "pg/worker_number/source.h"
 
+#include "pg/base/citus.h"
 #include "pg/base/shared_state.h"
 #include "pg/types/layout_type.h"
 #include "pg/worker_number/address.h"
@@ -67,6 +68,23 @@ Problem resolve_from_host(Request& request) {
             "Reset snowflake.worker_id."};
 }
 
+// A server that has not joined has group 0, as the coordinator of the cluster that it may join
+// does.
+Problem resolve_from_group(Request& request) {
+    const std::optional<CitusNode> node = citus_node();
+    if (!node || !node->knows_nodes) {
+        return {kNoNumberState, "this database is not a node of a Citus cluster",
+                node ? R"(snowflake.worker_source is "citus", and pg_dist_node is empty here.)"
+                     : R"(snowflake.worker_source is "citus", and Citus is not installed here.)",
+                "Run CREATE EXTENSION citus. On a coordinator, then call "
+                "citus_set_coordinator_host(). A worker needs citus_add_node(), with its metadata "
+                "synced."};
+    }
+    request.node = configured_numbers();
+    request.node.worker = number_in_group(request.node.worker, node->group);
+    return {};
+}
+
 LeaseSpan current_lease() {
     const LeaseSpan lease = lock_shared_state(LW_SHARED).generator.lease;
     unlock_shared_state();
@@ -122,6 +140,7 @@ Problem resolve_node(Request& request, int32_t worker_argument) {
                         request.layout.has(kDatacenter) ? configured.datacenter : kUnset};
         return {};
     }
+    if (worker_source() == WorkerSource::citus) return resolve_from_group(request);
     if (worker_source() != WorkerSource::fixed) return resolve_from_host(request);
     request.node = configured;
     return configured.worker == kUnset ? no_worker_number() : Problem{};

@@ -52,6 +52,10 @@ GRANT EXECUTE ON FUNCTION snowflake_leases TO pg_monitor;
 REVOKE ALL ON FUNCTION _snowflake.check_definitions, _snowflake.keep_incoming_record, _snowflake.keep_spare_mark,
     _snowflake.receive(snowflake_lease_registry), _snowflake.receive(snowflake_lease_incarnation) FROM PUBLIC;
 
+-- Only the extension calls these, on this node or another, and as Citus's owner.
+REVOKE ALL ON FUNCTION _snowflake.yield_number, _snowflake.contest_number, _snowflake.ids_in_own_shards FROM PUBLIC;
+REVOKE ALL ON FUNCTION _snowflake.pass_records_on, _snowflake.load_at_login, _snowflake.admit_connections FROM PUBLIC;
+
 -- Anyone may dump the generator's state, and the database's owner may restore it.
 GRANT SELECT ON _snowflake.restored_marks, _snowflake.dumped_marks, _snowflake.restored_ids,
     _snowflake.restored_reservations, _snowflake_restored_marks TO PUBLIC;

@@ -4,8 +4,10 @@
 CREATE FUNCTION _snowflake.has_parent_to_itself(parent regclass, partitions_to_add bigint) RETURNS boolean
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    -- A table with no partitions has no rows to read, and takes none.
-    IF partitions_to_add > 100 AND NOT EXISTS (SELECT FROM _snowflake.partition_bounds(parent)) THEN
+    -- A table with no partitions has no rows to read, and takes none. Citus does not tell a busy worker from a fault.
+    IF partitions_to_add > 100 AND NOT EXISTS (SELECT FROM _snowflake.partition_bounds(parent))
+        AND NOT _snowflake.is_on_citus(parent)
+    THEN
         EXECUTE format('LOCK TABLE ONLY %s IN ACCESS EXCLUSIVE MODE NOWAIT', parent);
     END IF;
     RETURN EXISTS (SELECT FROM pg_locks l
@@ -53,6 +55,17 @@ BEGIN
 END
 $$;
 
+-- Returns the partition. For a table that was added to its metadata, Citus puts another in its place.
+CREATE FUNCTION _snowflake.attach_partition(parent regclass, child regclass, bounds text) RETURNS regclass
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    name text := child::text;
+BEGIN
+    PERFORM _snowflake.run_partition_ddl(parent, format('ALTER TABLE %s ATTACH PARTITION %s %s', parent, name, bounds));
+    RETURN name::regclass;
+END
+$$;
+
 -- The arrays have an element for each partition.
 CREATE FUNCTION _snowflake.add_empty_partitions(
     parent regclass, step interval, local_times timestamp[], from_ids bigint[], to_ids bigint[])
@@ -65,13 +78,13 @@ DECLARE
     child regclass;
     locks bigint;
 BEGIN
+    PERFORM _snowflake.empty_default_shell(parent);
     FOR i IN 1..cardinality(from_ids) LOOP
         bounds := _snowflake.bounds_sql(from_ids[i], to_ids[i]);
         child := _snowflake.create_partition_table(parent, step, local_times[i],
                                                    CASE WHEN parent_is_locked THEN bounds END);
         IF NOT parent_is_locked THEN
-            PERFORM _snowflake.run_partition_ddl(
-                parent, format('ALTER TABLE %s ATTACH PARTITION %s %s', parent, child, bounds));
+            child := _snowflake.attach_partition(parent, child, bounds);
         END IF;
         RETURN NEXT child;
         done := i;

@@ -32,7 +32,8 @@ LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET row_security = off AS
 DECLARE
     holds boolean;
 BEGIN
-    EXECUTE format('SELECT EXISTS (SELECT FROM %s WHERE %2$I >= lower($1) AND $1 @> %2$I::bigint)', rows, key)
+    EXECUTE format('SELECT EXISTS (SELECT 1 FROM %s WHERE %2$I >= lower($1) AND $1 @> %2$I::bigint LIMIT 1)',
+                   rows, key)
         INTO holds USING ids;
     RETURN holds;
 END

@@ -54,13 +54,16 @@ BEGIN
         RETURN;
     END IF;
     PERFORM _snowflake.check_partition_overlap(parent, layout, missing.ids);
-    IF move_rows AND _snowflake.default_partition(parent) IS NOT NULL THEN
-        RETURN QUERY SELECT * FROM _snowflake.add_partitions_with_rows(
-            parent, missing.ids, step, missing.local_times, missing.from_ids, missing.to_ids);
-    ELSE
+    IF NOT move_rows OR _snowflake.default_partition(parent) IS NULL THEN
         PERFORM _snowflake.lock_around(parent, '{}');
         RETURN QUERY SELECT * FROM _snowflake.add_empty_partitions(
             parent, step, missing.local_times, missing.from_ids, missing.to_ids);
+    ELSIF _snowflake.is_on_citus(parent) THEN
+        RETURN QUERY SELECT * FROM _snowflake.add_citus_partitions_with_rows(
+            parent, missing.ids, step, missing.local_times, missing.from_ids, missing.to_ids);
+    ELSE
+        RETURN QUERY SELECT * FROM _snowflake.add_partitions_with_rows(
+            parent, missing.ids, step, missing.local_times, missing.from_ids, missing.to_ids);
     END IF;
 END
 $$;
@@ -81,6 +84,8 @@ BEGIN
     PERFORM _snowflake.check_partition_span(start, stop, layout);
     SELECT greatest(start, i.epoch), least(stop, i.last_instant + interval '1 microsecond')
     INTO start, stop FROM _snowflake.layout_info(layout) i;
+
+    PERFORM _snowflake.prepare_citus(parent);
 
     -- Calls take turns from here on. Readers and writers are not held up.
     EXECUTE format('LOCK TABLE ONLY %s IN SHARE UPDATE EXCLUSIVE MODE', parent);

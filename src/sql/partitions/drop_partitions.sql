@@ -13,7 +13,7 @@ BEGIN
         IF is_forced THEN
             EXECUTE format('ALTER TABLE %s NO FORCE ROW LEVEL SECURITY', partition);
         END IF;
-        EXECUTE format('SELECT EXISTS (SELECT FROM %s WHERE %I < $1)', partition, key)
+        EXECUTE format('SELECT EXISTS (SELECT 1 FROM %s WHERE %I < $1 LIMIT 1)', partition, key)
             INTO holds USING small_key_limit;
         IF is_forced THEN
             EXECUTE format('ALTER TABLE %s FORCE ROW LEVEL SECURITY', partition);
@@ -53,6 +53,7 @@ BEGIN
             MESSAGE = 'before, detach_only and include_old_keys must not be null';
     END IF;
     layout := _snowflake.partition_layout(parent, layout);
+    PERFORM _snowflake.prepare_citus(parent);
 
     -- Take at once the lock that detaching needs, since raising a weaker one invites deadlocks.
     -- A call with nothing to remove holds nobody up.

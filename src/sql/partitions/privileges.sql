@@ -80,6 +80,39 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     FROM _snowflake.tables_above(parent) t
 $$;
 
+-- The same rule as a function, since Citus allows no subquery in a policy. In a shard, `rel` and the tables above it
+-- are shards too.
+CREATE FUNCTION _snowflake.parent_shows(rel oid, place tid, key name, id bigint) RETURNS boolean
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    above regclass;
+    is_shown boolean := false;
+BEGIN
+    IF NOT EXISTS (SELECT FROM pg_inherits i WHERE i.inhrelid = rel AND NOT i.inhdetachpending AND age(i.xmax) > 0) THEN
+        -- Citus hides a shard's row of pg_class from clients. Its row type has the same owner.
+        RETURN (SELECT pg_has_role(t.typowner, 'USAGE') FROM pg_depend d JOIN pg_type t ON t.oid = d.objid
+                WHERE d.refclassid = 'pg_class'::regclass AND d.refobjid = rel AND d.classid = 'pg_type'::regclass
+                  AND t.typrelid = rel);
+    END IF;
+    FOR above IN SELECT a.relid FROM pg_partition_ancestors(rel) a WHERE a.relid <> rel LOOP
+        EXECUTE format('SELECT EXISTS (SELECT FROM %s WHERE %I = $1 AND tableoid = $2 AND ctid = $3)', above, key)
+            INTO is_shown USING id, rel, place;
+        EXIT WHEN NOT is_shown;
+    END LOOP;
+    RETURN is_shown;
+END
+$$;
+
+-- Where Citus is installed, any table may be distributed later.
+CREATE FUNCTION _snowflake.partition_policy_sql(parent regclass, partition regclass) RETURNS text
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT CASE WHEN EXISTS (SELECT FROM pg_extension e WHERE e.extname = 'citus')
+                THEN format('CREATE POLICY snowflake_as_parent ON %s FOR SELECT'
+                            ' USING (_snowflake.parent_shows(tableoid, ctid, %2$L, %2$I))',
+                            partition, _snowflake.partition_key(parent))
+                ELSE _snowflake.parent_policy_sql(parent, partition) END
+$$;
+
 -- A partition with the user's own policies keeps just those. One that has only ours follows the parent back too.
 -- A subscription writes as the owner, and stops at a table that forces row security on it.
 CREATE FUNCTION _snowflake.row_security_changes(parent regclass, partitions regclass[])
@@ -97,7 +130,8 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
          LATERAL (
              SELECT format('ALTER TABLE %s ENABLE ROW LEVEL SECURITY', p.rel) WHERE is_on AND NOT c.relrowsecurity
              UNION ALL
-             SELECT _snowflake.parent_policy_sql(parent, p.rel) WHERE is_on AND NOT c.relrowsecurity AND names = '{}'
+             SELECT _snowflake.partition_policy_sql(parent, p.rel)
+             WHERE is_on AND NOT c.relrowsecurity AND names = '{}'
              UNION ALL
              SELECT format('ALTER TABLE %s FORCE ROW LEVEL SECURITY', p.rel)
              WHERE is_forced AND NOT c.relforcerowsecurity
@@ -105,8 +139,9 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
              SELECT format('ALTER TABLE %s NO FORCE ROW LEVEL SECURITY', p.rel)
              WHERE NOT is_forced AND c.relforcerowsecurity AND names = '{snowflake_as_parent}'
              UNION ALL
-             SELECT format('ALTER TABLE %1$s DISABLE ROW LEVEL SECURITY; DROP POLICY snowflake_as_parent ON %1$s',
-                           p.rel)
+             SELECT format(form, p.rel)
+             FROM unnest(ARRAY['ALTER TABLE %s DISABLE ROW LEVEL SECURITY',
+                               'DROP POLICY snowflake_as_parent ON %s']) form
              WHERE NOT is_on AND names = '{snowflake_as_parent}') change(statement)
 $$;
 
@@ -180,8 +215,8 @@ CREATE FUNCTION _snowflake.drop_parent_policy(partition regclass) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     IF EXISTS (SELECT FROM pg_policy y WHERE y.polrelid = partition AND y.polname = 'snowflake_as_parent') THEN
-        EXECUTE format('DROP POLICY snowflake_as_parent ON %1$s; ALTER TABLE %1$s NO FORCE ROW LEVEL SECURITY',
-                       partition);
+        EXECUTE format('DROP POLICY snowflake_as_parent ON %s', partition);
+        EXECUTE format('ALTER TABLE %s NO FORCE ROW LEVEL SECURITY', partition);
     END IF;
 END
 $$;

@@ -12,6 +12,10 @@ AS 'MODULE_PATHNAME', 'snowflake_key_json' LANGUAGE c IMMUTABLE STRICT PARALLEL 
 CREATE FUNCTION _snowflake.key_or_null(id bigint, floor bigint) RETURNS bigint
 AS 'MODULE_PATHNAME', 'snowflake_key_or_null' LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE;
 
+-- CASE WHEN test THEN value ELSE otherwise END. In a write, Citus refuses a CASE that reads the clock.
+CREATE FUNCTION _snowflake.either(test boolean, value anyelement, otherwise anyelement) RETURNS anyelement
+AS 'MODULE_PATHNAME', 'snowflake_either' LANGUAGE c IMMUTABLE PARALLEL SAFE;
+
 -- A lower bound, which at the epoch lets negative keys through too.
 CREATE FUNCTION _snowflake.key_bound(bound bigint) RETURNS bigint
 AS 'MODULE_PATHNAME', 'snowflake_key_bound' LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE;

@@ -142,7 +142,7 @@ def test_moving_to_a_server_with_a_slow_clock(server, make_server, tmp_path, dir
         shell(server, blocks("portable.md", "sh", "Moving between the editions")[0], tmp_path,
               OLD=old.info.dsn, NEW=new.info.dsn)
         assert new.execute(CONTENTS).fetchone() == old.execute(CONTENTS).fetchone()
-        old_keys = "SELECT _snowflake.old_keys('visit', 'id')::text"
+        old_keys = "SELECT (last_key, older_than)::text FROM _snowflake.old_keys('visit', 'id')"
         assert one(new, old_keys) == one(old, old_keys) != "(,)"
         assert one(new, "SELECT snowflake_timestamp(id, 'default') FROM visit") is None
         assert refusal(new, INSERT).sqlstate == "55S01"

@@ -1,5 +1,6 @@
 // Small trials on a user's table that may run its owner's code, and so run as its owner. For a
 // table that the caller does not own, they give NULL.
+#include "pg/base/citus.h"
 #include "pg/migrate/attempt.h"
 #include "pg/migrate/owner.h"
 #include "pg/migrate/application/source_text.h"
@@ -107,7 +108,8 @@ SNOWFLAKE_FUNCTION(snowflake_peek) {
     Datum result = 0;
     attempt([&] {
         if (!owns_relation(rel) || !ConditionalLockRelationOid(rel, AccessShareLock)) return;
-        as_owner(owner_of(rel), [&] {
+        // Citus would connect as the owner, who may have no login.
+        as_owner(is_citus_table(rel) ? GetUserId() : owner_of(rel), [&] {
             SPI_connect();
             with_forced_security_lifted(
                 [&] { SPI_execute_with_args(query, 1, &type, &argument, nullptr, true, 1); });

@@ -3,6 +3,7 @@
 // every version.
 #include "pg/migrate/versions/alter_type.h"
 
+#include "pg/base/citus.h"
 #include "pg/migrate/all_rows.h"
 #include "pg/migrate/versions/transfer.h"
 
@@ -92,6 +93,7 @@ void keep_versions(const char* statement, Action action) {
     if (alter == nullptr) return action.run(action.state);
     const Oid root = RangeVarGetRelidExtended(alter->relation, AccessExclusiveLock, 0,
                                               RangeVarCallbackOwnsRelation, nullptr);
+    if (is_citus_table(root)) return action.run(action.state);  // any rows here are left over
     const List* tables = find_all_inheritors(root, AccessExclusiveLock, nullptr);
     List* rewrites = NIL;
     for (int i = 0; i < list_length(tables); i++) {

@@ -8,6 +8,7 @@
 
 #include "pg/base/catalog.h"
 #include "pg/base/catalog_rows.h"
+#include "pg/base/citus.h"
 #include "pg/columns/callers.h"
 #include "pg/planner/layout_check/bare_calls.h"
 #include "pg/planner/layout_check/forgotten.h"
@@ -107,6 +108,8 @@ void check_new_definitions() {
     if (IsInParallelMode()) return;
     List* functions = std::exchange(unchecked_functions, NIL);
     Oid unseen_call = std::exchange(loading, {}).unseen_call;
+    // Citus is copying what the coordinator has accepted, perhaps before the foreign keys.
+    if ((functions != NIL || OidIsValid(unseen_call)) && serves_other_node()) return;
     if (functions != NIL) {
         CommandCounterIncrement();
         load_catalog();
@@ -123,6 +126,13 @@ void check_new_definitions() {
         }
     }
     report_mistake(ERROR, untraced_mistake(unseen_call));
+}
+
+// Citus's functions make a table again with its foreign keys last, so their work waits for the
+// commit.
+void check_after_statement() {
+    const bool is_in_query = ActivePortal != nullptr && ActivePortal->commandTag == CMDTAG_SELECT;
+    if (!is_in_query || !has_citus()) check_new_definitions();
 }
 
 // Most partitions only repeat what their parent defines, whatever their bounds call.
@@ -148,7 +158,7 @@ void on_utility(PlannedStmt* planned, const char* sql, bool read_only,
     }
     const auto run = next_utility_hook != nullptr ? next_utility_hook : standard_ProcessUtility;
     run(planned, sql, read_only, context, parameters, environment, receiver, completion);
-    if (defines) check_new_definitions();
+    if (defines) check_after_statement();
 }
 
 // For definitions that the end of a statement has not found: the statement has loaded the library
@@ -164,7 +174,7 @@ void on_transaction(XactEvent event, void*) {
 }  // namespace
 
 SNOWFLAKE_FUNCTION(snowflake_check_definitions) {
-    check_new_definitions();
+    check_after_statement();
     PG_RETURN_VOID();
 }
 

@@ -3,6 +3,8 @@
 #include "pg/planner/layout_check/queries.h"
 
 #include "pg/base/catalog.h"
+#include "pg/base/relation_changes.h"
+#include "pg/base/citus.h"
 #include "pg/base/on_reset.h"
 #include "pg/planner/layout_check/bare_calls.h"
 #include "pg/planner/layout_check/statements.h"
@@ -22,7 +24,7 @@ void depend_on_other_tables(PlannerGlobal* plan) {
     static bool watching = false;
     if (!watching) {
         watching = true;
-        CacheRegisterRelcacheCallback([](Datum, Oid) { expire_plans(); }, 0);
+        on_relation_changes([](Datum, Oid) { expire_plans(); });
         for (const SysCacheIdentifier cache : {PROCOID, TYPEOID}) {
             CacheRegisterSyscacheCallback(
                 cache,
@@ -80,8 +82,10 @@ bool can_skip_catalog(Query* query) {
 
 }  // namespace
 
-void QueryCheck::report(const Query* query, const Mistake* mistake) {
+// In a part of a query that Citus has cut up, the trail may end early. The whole has passed.
+void QueryCheck::report(Query* query, const Mistake* mistake) {
     if (mistake == nullptr || excused) return;
+    if (!OidIsValid(mistake->table) && reads_citus_results(query)) return;
     excused = is_excused(query);
     report_mistake(excused ? WARNING : ERROR, mistake);
     // The function must not keep this plan for other callers.

@@ -24,7 +24,7 @@ struct QueryCheck {
     void check_folded(PlannerInfo* root);
 
     void begin_late();
-    void report(const Query* query, const Mistake* mistake);
+    void report(Query* query, const Mistake* mistake);
 };
 
 }  // namespace snowflake

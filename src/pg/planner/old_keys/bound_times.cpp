@@ -6,20 +6,13 @@
 #include "pg/planner/old_keys/functions.h"
 #include "pg/planner/old_keys/given_bounds.h"
 #include "pg/planner/once.h"
+#include "pg/planner/planning.h"
 
 namespace snowflake {
 namespace {
 
 Expr* truth(bool value) {
     return as_expr(makeBoolConst(value, false));
-}
-
-Expr* is_null(void* value) {
-    NullTest* test = makeNode(NullTest);
-    test->arg = as_expr(copyObjectImpl(value));
-    test->nulltesttype = IS_NULL;
-    test->location = -1;
-    return as_expr(test);
 }
 
 // The numbers in a constant: itself, the elements of an array, or the ends of a range.
@@ -73,7 +66,7 @@ struct Search {
         List* tests = NIL;
         for (Expr* value : Each<Expr>{values}) {
             if (Expr* settled = in_value(value))
-                tests = lappend(tests, either(is_null(value), truth(true), settled));
+                tests = lappend(tests, either(null_test(value), truth(true), settled));
         }
         return tests != NIL ? make_ands_explicit(tests) : nullptr;
     }
@@ -84,7 +77,7 @@ struct Search {
         if (list_length(values) == 1) return first;
         Expr* rest = in_first(list_copy_tail(values, 1));
         if (first == nullptr && rest == nullptr) return nullptr;
-        return either(is_null(linitial(values)), rest != nullptr ? rest : truth(true),
+        return either(null_test(linitial(values)), rest != nullptr ? rest : truth(true),
                       first != nullptr ? first : truth(true));
     }
 
@@ -112,8 +105,9 @@ struct Search {
         Expr* settled = make_orclause(list_make2(is_key, settled_by_time(keys, time)));
         // Once, so that parallel workers, which have given no bounds, are told the answer. A query
         // cannot take a new subquery while one of its own is being planned.
-        return root->plan_params == NIL && !is_bare_expression(root) ? evaluated_once(root, settled)
-                                                                     : settled;
+        const bool takes_subquery = root->plan_params == NIL && !is_bare_expression(root) &&
+                                    !current_planning(root).is_distributed;
+        return takes_subquery ? evaluated_once(root, settled) : settled;
     }
 
     // A call's time is out of reach from here, as in a subquery.

@@ -1,6 +1,7 @@
 #include "pg/planner/old_keys/decoders.h"
 
 #include "pg/base/catalog.h"
+#include "pg/columns/related.h"
 #include "pg/planner/expressions.h"
 #include "pg/planner/wrappers.h"
 #include "pg/types/layout_type.h"
@@ -15,6 +16,13 @@ std::optional<OldKeys> old_keys_of_sources(List* sources) {
         if (const OldKeys* keys = old_keys_of(source->table, source->column)) add_to(all, *keys);
     }
     return all;
+}
+
+// Citus may send these clauses to a shard unread, from a connection that has not loaded the
+// library. And a shard applies its own copy of a policy.
+bool may_be_unchecked(const Query* query) {
+    return query->returningList != NIL || query->onConflict != nullptr ||
+           query->groupClause != NIL || query->havingQual != nullptr || query->hasRowSecurity;
 }
 
 bool are_never_null(List* sources) {
@@ -67,7 +75,15 @@ Expr* traced_again(const PlannerInfo* root, const FuncExpr* call) {
 }  // namespace
 
 std::optional<OldKeys> old_keys_in(const Level* level, void* value) {
-    return old_keys_of_sources(sources_of(level, value));
+    List* sources = sources_of(level, value);
+    if (level != nullptr && may_be_unchecked(level->query)) {
+        for (auto* source : Each<Source>{sources}) {
+            const Column whole = with_shard_as_table({source->table, source->column});
+            source->table = whole.table;
+            source->column = static_cast<AttrNumber>(whole.number);
+        }
+    }
+    return old_keys_of_sources(sources);
 }
 
 std::optional<OldKeys> old_keys_behind_null(const Level* level, void* time) {

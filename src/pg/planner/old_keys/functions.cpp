@@ -34,6 +34,12 @@ SNOWFLAKE_FUNCTION(snowflake_key_or_null) {
     PG_RETURN_DATUM(PG_GETARG_DATUM(0));
 }
 
+SNOWFLAKE_FUNCTION(snowflake_either) {
+    const int chosen = !PG_ARGISNULL(0) && PG_GETARG_BOOL(0) ? 1 : 2;
+    fcinfo->isnull = PG_ARGISNULL(chosen);
+    return PG_GETARG_DATUM(chosen);
+}
+
 SNOWFLAKE_FUNCTION(snowflake_key_bound) {
     PG_RETURN_INT64(PG_GETARG_INT64(0) == 0 ? kNoFloor : PG_GETARG_INT64(0));
 }

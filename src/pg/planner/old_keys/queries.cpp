@@ -16,7 +16,8 @@ namespace snowflake {
 namespace {
 
 bool may_meet_old_keys(const PlannerInfo* root) {
-    if (!current_planning(root).has_time_calls && !has_given_bounds()) return false;
+    const Planning& planning = current_planning(root);
+    if (planning.is_distributed || (!planning.has_time_calls && !has_given_bounds())) return false;
     load_catalog();
     return OidIsValid(catalog().key_time);
 }
@@ -47,7 +48,8 @@ void change_values(PlannerInfo* root) {
                               query->onConflict, query->withCheckOptions);
     values = list_concat(values, list_make2(merge_clauses(query), root->append_rel_list));
     for (const auto* entry : Each<RangeTblEntry>{query->rtable}) {
-        if (entry->functions != NIL || entry->values_lists != NIL)
+        // Citus keeps numbers of its own in a table's values_lists.
+        if (entry->rtekind == RTE_FUNCTION || entry->rtekind == RTE_VALUES)
             values = lappend(values, list_make2(entry->functions, entry->values_lists));
     }
     settle_comparisons(root, values, true);
@@ -150,6 +152,29 @@ bool has_table(const PlannerInfo* root) {
 }
 
 }  // namespace
+
+// No subquery has been pulled up, so any time may have been decoded elsewhere.
+void allow_for_old_keys_ahead(PlannerInfo* root) {
+    const auto changed = [&](Node* condition, bool can_use_index) {
+        if (condition == nullptr) return condition;
+        List* conjuncts = make_ands_implicit(as_expr(condition));
+        for (Expr* clause : Each<Expr>{conjuncts}) settle_conjunct(root, clause, true);
+        return as_node(
+            make_ands_explicit(can_use_index ? with_floors_beside(conjuncts) : conjuncts));
+    };
+    visit_conditions(as_node(root->parse->jointree), [&](Node*& condition, bool can_use_index) {
+        condition = changed(condition, can_use_index);
+    });
+    for (auto* entry : Each<RangeTblEntry>{root->parse->rtable}) {
+        settle_comparisons(root, grouped_expressions(entry), true);
+        for (int i = 0; i < list_length(entry->securityQuals); ++i) {
+            void*& policy = lfirst(list_nth_cell(entry->securityQuals, i));
+            policy = changed(as_node(policy), true);
+        }
+    }
+    change_values(root);
+    sort_old_keys_first(root);
+}
 
 void allow_for_old_keys_at_table(PlannerInfo* root, RelOptInfo* rel) {
     if (!may_meet_old_keys(root)) return;

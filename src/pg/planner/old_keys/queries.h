@@ -5,6 +5,9 @@
 
 namespace snowflake {
 
+// A query has been folded, but no planner has seen it: see ../citus.h.
+void allow_for_old_keys_ahead(PlannerInfo* root);
+
 // A table has been opened.
 void allow_for_old_keys_at_table(PlannerInfo* root, RelOptInfo* rel);
 

@@ -3,6 +3,7 @@
 #include "pg/planner/expressions.h"
 #include "pg/planner/old_keys/comparisons.h"
 #include "pg/planner/old_keys/decoders.h"
+#include "pg/planner/planning.h"
 #include "pg/planner/wrappers.h"
 
 namespace snowflake {
@@ -31,6 +32,19 @@ bool sorts_downwards(const SortGroupClause* sort) {
     return is_reversed;
 }
 
+// The wrapped time of a key that the query groups by, if Citus is to write the query out. A hidden
+// copy of that would not be valid SQL.
+const WrappedTime* grouped_time(const PlannerInfo* root, const SortGroupClause* sort, Expr* key) {
+    if (!current_planning(root).is_distributed ||
+        !get_sortgroupref_clause_noerr(sort->tleSortGroupRef, root->parse->groupClause))
+        return nullptr;
+    const auto* var = NODE_AS(Var, key);
+    List* groups =
+        var != nullptr ? grouped_expressions(rt_fetch(var->varno, root->parse->rtable)) : NIL;
+    return as_wrapped(groups != NIL ? as_expr(list_nth(groups, var->varattno - 1)) : key,
+                      hides_old_keys);
+}
+
 // DISTINCT must go by the value that is shown, and its sort by the same.
 bool change_sorts(PlannerInfo* root, List* sorts) {
     bool changed = false;
@@ -38,7 +52,9 @@ bool change_sorts(PlannerInfo* root, List* sorts) {
         if (get_sortgroupref_clause_noerr(sort->tleSortGroupRef, root->parse->distinctClause))
             continue;
         Expr* key = get_sortgroupclause_tle(sort, root->processed_tlist)->expr;
-        if (Expr* dated = with_times_for_all(key)) {
+        if (const WrappedTime* time = grouped_time(root, sort, key)) {
+            sort->nulls_first = sorts_downwards(sort) == time->falls;
+        } else if (Expr* dated = with_times_for_all(key)) {
             sort_by(root, sort, dated);
             changed = true;
         } else if (is_passed_time(key) && old_keys_behind_null(level_of(root), key)) {

@@ -16,7 +16,7 @@ LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
                pg_size_pretty(round(coalesce(sum(bytes), 0) * CASE method WHEN 'shadow' THEN 2.3 ELSE 1 END)),
                pg_size_pretty(round(coalesce(sum(bytes) FILTER (WHERE is_logged), 0)
                                     * CASE method WHEN 'shadow' THEN 4.9 ELSE 1.17 END)), lock_timeout), NULL)
-    FROM (SELECT pg_total_relation_size(c.oid) + greatest(c.reltuples, 0)::bigint * x.added_bytes AS bytes,
+    FROM (SELECT _snowflake.stored_bytes(c.oid) + greatest(c.reltuples, 0)::bigint * x.added_bytes AS bytes,
                  c.relpersistence = 'p' AND (current_setting('wal_level') <> 'minimal' OR method <> 'one-call')
                      AS is_logged
           FROM (SELECT rel, sum(CASE WHEN keep_old_as IS NULL THEN 4 ELSE 60 END) AS added_bytes

@@ -104,7 +104,7 @@ DECLARE
 BEGIN
     SELECT format_type(a.atttypid, a.atttypmod) INTO key_type
     FROM pg_attribute a WHERE (a.attrelid, a.attname) = (tbl, col);
-    SELECT count(*) FILTER (WHERE NOT c.relispartition), sum(pg_total_relation_size(c.oid))
+    SELECT count(*) FILTER (WHERE NOT c.relispartition), sum(_snowflake.stored_bytes(c.oid))
     INTO family_tables, family_bytes
     FROM (SELECT DISTINCT f.rel FROM unnest(family) f) t JOIN pg_class c ON c.oid = t.rel;
     SELECT max(r.lowest) AS lowest, min(r.highest) AS highest INTO room

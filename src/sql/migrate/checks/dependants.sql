@@ -217,7 +217,9 @@ CREATE FUNCTION _snowflake.dependant_blockers(m _snowflake.migration) RETURNS SE
 LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
     SELECT 'blocker', fault.code, d.object, fault.detail, NULL, d.key_numbers
     FROM unnest(m.dependants) d, _snowflake.dependant_faults(d) fault
-    WHERE fault.detail IS NOT NULL
+    WHERE fault.detail IS NOT NULL  -- a continuous aggregate is named for its internal views
+      AND NOT EXISTS (SELECT FROM pg_class c
+                      WHERE (c.oid, c.relnamespace) = (d.rel, to_regnamespace('_timescaledb_internal')))
       AND (d.rel IN (SELECT c.rel FROM unnest(m.changes) c WHERE NOT _snowflake.owns(c.rel))) IS NOT TRUE
     UNION ALL SELECT * FROM _snowflake.index_blockers(m)
     UNION ALL SELECT * FROM _snowflake.setting_blockers(m)

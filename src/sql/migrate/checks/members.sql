@@ -176,6 +176,18 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     WHERE NOT has_schema_privilege(c.relnamespace, 'CREATE') GROUP BY c.relnamespace
 $$;
 
+CREATE FUNCTION _snowflake.storage_blockers(m _snowflake.migration, is_undo boolean DEFAULT false)
+RETURNS SETOF _snowflake.finding LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF _snowflake.has_citus() THEN
+        RETURN QUERY SELECT * FROM _snowflake.citus_blockers(m);
+    END IF;
+    IF _snowflake.has_timescaledb() THEN
+        RETURN QUERY SELECT * FROM _snowflake.hypertable_blockers(m, is_undo);
+    END IF;
+END
+$$;
+
 CREATE FUNCTION _snowflake.family_findings(m _snowflake.migration) RETURNS SETOF _snowflake.finding
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     SELECT * FROM _snowflake.key_blockers(m.job)
@@ -195,6 +207,7 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
         ('extension_member', 'it belongs to extension ' || quote_ident(_snowflake.extension_of('pg_class', t.rel))
                              || ', so a dump would not carry the change')) fault(code, detail)
     WHERE fault.detail IS NOT NULL
+    UNION ALL SELECT * FROM _snowflake.storage_blockers(m)
     UNION ALL SELECT * FROM _snowflake.row_type_blockers(m.changes)
     UNION ALL SELECT * FROM _snowflake.ambiguous_column_blockers(m)
     UNION ALL SELECT * FROM _snowflake.split_condition_blockers(m)

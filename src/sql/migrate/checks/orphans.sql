@@ -6,7 +6,8 @@ CREATE FUNCTION _snowflake.has_parent_sql(k _snowflake.key, f _snowflake.member,
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     k.kind := kind;
-    RETURN format('EXISTS (SELECT FROM %s k WHERE %s = %s)', k.tbl, _snowflake.old_id_sql(k, col, or_null => true),
+    RETURN format('EXISTS (SELECT 1 FROM %s k WHERE %s = %s)', _snowflake.joinable_sql(k.tbl, col),
+                  _snowflake.old_id_sql(k, col, or_null => true),
                   _snowflake.cast_sql('held.id', f.base_type, _snowflake.kind_type(kind), or_null => true));
 END
 $$;

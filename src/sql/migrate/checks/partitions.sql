@@ -218,7 +218,7 @@ BEGIN
     FOREACH s IN ARRAY columns LOOP
         IF EXISTS (SELECT FROM pg_partitioned_table p WHERE p.partrelid = (s.member).rel) THEN
             RETURN QUERY SELECT * FROM _snowflake.room_findings(s);
-        ELSE
+        ELSIF _snowflake.stored_by((s.member).rel) IS NULL THEN
             RETURN QUERY SELECT * FROM _snowflake.child_room_blockers(s);
         END IF;
     END LOOP;

@@ -114,7 +114,8 @@ BEGIN
         findings := ARRAY(SELECT f FROM _snowflake.catalog_findings(m, known, in_code) f);
         findings := _snowflake.with_accepted(findings || ARRAY(
             SELECT f FROM _snowflake.row_findings(m, _snowflake.keys_of(ARRAY(
-                SELECT b FROM unnest(findings) b WHERE b.code IN ('no_key', 'key_type', 'reference_type')))) f
+                SELECT b FROM unnest(findings) b
+                WHERE b.code IN ('no_key', 'key_type', 'reference_type', 'distributed')))) f
             UNION ALL
             SELECT f FROM unnest(given) f
             WHERE f.code = 'skipped'

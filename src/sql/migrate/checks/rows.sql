@@ -113,9 +113,8 @@ $$;
 -- Whether a member's table has rows, and none meets its condition.
 CREATE FUNCTION _snowflake.is_condition_unmet(f _snowflake.member) RETURNS boolean
 LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
-    SELECT r.is_unmet FROM _snowflake.run_on_all_rows(format(
-        'SELECT EXISTS (SELECT FROM %1$s) AND NOT EXISTS (SELECT FROM %1$s WHERE %2$s)', f.rel,
-        _snowflake.condition_sql(f))) r(is_unmet boolean)
+    SELECT _snowflake.has_rows('SELECT 1 FROM ' || f.rel::text)
+       AND NOT _snowflake.has_rows(format('SELECT 1 FROM %s WHERE %s', f.rel, _snowflake.condition_sql(f)))
 $$;
 
 -- Rows of a polymorphic column that hold the key's values, under a value of "when" that no migration
@@ -177,7 +176,7 @@ DECLARE
     counts text := format('SELECT %I, count(*) FROM %s GROUP BY 1', f.when_col, f.rel);
 BEGIN
     IF is_recorded AND NOT f.remaps OR NOT _snowflake.is_condition_unmet(f)
-       OR NOT _snowflake.has_rows('SELECT FROM ' || k.tbl::text)
+       OR NOT _snowflake.has_rows('SELECT 1 FROM ' || k.tbl::text)
     THEN
         RETURN;
     END IF;

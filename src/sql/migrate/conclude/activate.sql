@@ -15,15 +15,15 @@ BEGIN
                   _snowflake.public_name('snowflake_nextval'),
                   CASE WHEN k.layout::text <> 'default'::_snowflake.layout::text
                        THEN format('%L::%s', k.layout, _snowflake.public_name('snowflake_layout')) END),
-        _snowflake.owner_of(k.tbl));
+        _snowflake.owner_of(k.tbl), stage => _snowflake.source_stage(k.tbl));
     RETURN QUERY
     SELECT step.* FROM _snowflake.key_sequences(k.tbl, k.col) s, _snowflake.step_of(
         'old_sequence', 'sequence ' || s.seq::text,
         CASE WHEN s.is_shared THEN 'leave it to any columns that still share it'
              ELSE 'drop it, so that it gives no more small IDs' END,
         ARRAY[CASE WHEN NOT s.is_shared THEN 'DROP SEQUENCE ' || s.seq::text
-                   WHEN s.is_owned_by_key THEN format('ALTER SEQUENCE %s OWNED BY NONE', s.seq) END],
-        _snowflake.owner_of(k.tbl)) step
+                   WHEN s.is_owned_by_key THEN _snowflake.disown_sql(s.seq, k.tbl) END],
+        _snowflake.owner_of(k.tbl), stage => _snowflake.source_stage(k.tbl)) step
     WHERE NOT s.is_identity AND k.change <> 'renumber';
 END
 $$;
@@ -43,7 +43,9 @@ BEGIN
                 'comment', obj_description(c.oid, 'pg_class'),
                 'last_value', CASE WHEN place.is_called THEN place.last_value END,
                 'restart', CASE WHEN NOT place.is_called THEN place.last_value END,
-                'grants', _snowflake.sequence_grants(s.seq))), '[]')
+                'grants', _snowflake.sequence_grants(s.seq))
+                || jsonb_strip_nulls(jsonb_build_object(
+                       'nodes', _snowflake.node_positions(tbl, col, s.seq, s.is_identity)))), '[]')
             FROM _snowflake.key_sequences(tbl, col) s JOIN pg_sequence q ON q.seqrelid = s.seq
             JOIN pg_class c ON c.oid = s.seq JOIN pg_namespace n ON n.oid = c.relnamespace,
             _snowflake.sequence_position(c.oid) place));
@@ -145,6 +147,7 @@ BEGIN
         FROM unnest(waiting) k WHERE (m.job).activate OR k.change = 'widen');
     PERFORM _snowflake.record_changes(m, highest_keys);
     PERFORM _snowflake.translate_conditions(m);
+    PERFORM _snowflake.tell_other_nodes(m);
     PERFORM _snowflake.recompile_functions(m);
     PERFORM _snowflake.outdate_dumps(m);
     IF (m.job).activate THEN

@@ -9,12 +9,18 @@ DECLARE
     present jsonb := _snowflake.record_of(k.tbl, k.col);
     earlier jsonb := _snowflake.without_pending(present);
     columns jsonb := coalesce(earlier->'columns', '[]') || _snowflake.new_reference_entries(k, 'also') || changed;
+    old_default jsonb;
 BEGIN
     IF k.generates AND present IS NULL THEN
         RETURN NULL;
     ELSIF earlier IS NOT NULL AND k.change = 'widen' THEN
         RETURN jsonb_set(earlier, '{options,layout}', to_jsonb(k.layout))
             || jsonb_build_object('columns', columns, 'phase', CASE WHEN k.generates THEN 'done' ELSE 'widened' END);
+    END IF;
+    IF k.change = 'widen' AND NOT (job_options->'activate')::boolean THEN  -- its sequence goes on, on every node
+        old_default := _snowflake.default_record(k.tbl, k.col);
+        highest := greatest(highest, (SELECT max(place::bigint)
+                                      FROM jsonb_path_query(old_default, '$.sequences[*].nodes.*') place));
     END IF;
     RETURN jsonb_build_object(
         'table', k.tbl::text, 'key', k.col, 'phase', CASE WHEN k.generates THEN 'done' ELSE 'widened' END,
@@ -27,8 +33,7 @@ BEGIN
                 jsonb_build_object('role', 'old keys', 'table', k.tbl::text, 'column', k.keep_old_as))
             ELSE '[]' END)
         || CASE WHEN k.change = 'widen' THEN jsonb_build_object('highest_old_key', greatest(highest, 0)) ELSE '{}' END
-        || CASE WHEN k.change = 'widen' AND NOT (job_options->'activate')::boolean  -- for its sequence's position
-                THEN jsonb_build_object('old_default', _snowflake.default_record(k.tbl, k.col)) ELSE '{}' END;
+        || CASE WHEN old_default IS NOT NULL THEN jsonb_build_object('old_default', old_default) ELSE '{}' END;
 END
 $$;
 
@@ -70,4 +75,11 @@ BEGIN
     END LOOP;
     PERFORM _snowflake.put_records(array_remove(records, NULL));
 END
+$$;
+
+-- Other Citus nodes ask again for old keys once this transaction has committed.
+CREATE FUNCTION _snowflake.tell_other_nodes(m _snowflake.migration) RETURNS void
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT _snowflake.run_on_other_nodes('SELECT _snowflake.forget_old_keys()')
+    WHERE EXISTS (SELECT FROM unnest(m.family) f WHERE _snowflake.is_on_citus(f.rel))
 $$;

@@ -59,6 +59,14 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
               HAVING count(*) > 0)]) fault
     WHERE fault IS NOT NULL
     UNION ALL
+    SELECT t.rel::text,
+           'its rows are stored by ' || CASE stored_by WHEN 'citus' THEN 'Citus' ELSE 'TimescaleDB' END,
+           array_agg(DISTINCT number)
+    FROM (SELECT c.rel, c.key_numbers FROM unnest(m.changes) c WHERE c.is_root
+          UNION SELECT d.rel, d.key_numbers FROM unnest(m.dependants) d) t,
+         unnest(t.key_numbers) number, _snowflake.stored_by(t.rel)
+    WHERE stored_by IS NOT NULL GROUP BY t.rel, stored_by
+    UNION ALL
     SELECT d.object, 'it compares the key by more than equality, so new values could violate it', d.key_numbers
     FROM unnest(m.dependants) d WHERE d.kind = 'exclusion' AND _snowflake.exclusion_may_break(d.objid, m.changes)
     UNION ALL

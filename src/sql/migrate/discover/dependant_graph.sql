@@ -111,12 +111,20 @@ BEGIN
 END
 $$;
 
+-- TimescaleDB drops and makes a chunk's copy of an object with its hypertable's.
+CREATE FUNCTION _snowflake.is_of_chunk(classid oid, objid oid, kind text, rel regclass) RETURNS boolean
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT _snowflake.is_chunk(rel) OR kind = 'foreign key' AND _snowflake.is_chunk(
+        (SELECT k.confrelid FROM pg_constraint k WHERE (k.tableoid, k.oid) = (classid, objid)))
+$$;
+
 -- The dependants, without their SQL. Each comes after all that it needs. An inherited check comes
 -- before its parent's, which then merges with it, and is dropped after it, when it can be.
 -- Foreign keys act in the order in which they were made, so they keep that.
 CREATE FUNCTION _snowflake.dependant_objects(changes _snowflake.column_change[]) RETURNS _snowflake.dependant[]
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
+    has_chunks boolean := _snowflake.has_timescaledb();
     next record;
     d _snowflake.dependant;
     objects _snowflake.dependant[] := '{}'::_snowflake.dependant[];
@@ -136,6 +144,7 @@ BEGIN
         SELECT n.*, c.*, object
         FROM node n, _snowflake.classify(n.classid, n.objid) c,
              pg_describe_object(n.classid, n.objid, n.objsubid) object
+        WHERE NOT (has_chunks AND _snowflake.is_of_chunk(n.classid, n.objid, c.kind, c.rel))
         ORDER BY n.depth, CASE WHEN c.kind = 'check' THEN (SELECT count(*) FROM _snowflake.table_tree(c.rel)) END,
                  CASE WHEN c.kind = 'foreign key' THEN n.objid END, object COLLATE "C"
     LOOP

@@ -45,10 +45,16 @@ $$;
 
 -- Making an index takes the CREATE privilege on its schema, which a table's owner may lack. ALTER
 -- TABLE rebuilds one without it, and for an unpartitioned table forgets only its settings. But it
--- parses the definition as the caller.
+-- parses the definition as the caller. Citus and TimescaleDB cannot make a key from an index. Citus would undistribute
+-- a table that loses its foreign key, and TimescaleDB validates no check where compression is enabled.
 CREATE FUNCTION _snowflake.is_left_to_rewrite(d _snowflake.dependant) RETURNS boolean
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
+    IF d.kind = ANY (CASE _snowflake.stored_by(d.rel) WHEN 'citus' THEN '{index,key,exclusion,foreign key}'::text[]
+                                                      WHEN 'timescaledb' THEN '{index,key,exclusion,check}' END)
+    THEN
+        RETURN true;
+    END IF;
     RETURN d.kind IN ('index', 'key', 'exclusion') AND d.drop_sql IS NOT NULL AND EXISTS (
         SELECT FROM pg_class c
         WHERE c.oid = d.rel AND c.relkind = 'r' AND NOT has_schema_privilege(c.relnamespace, 'CREATE'))
@@ -91,6 +97,7 @@ BEGIN
             d.drop_sql := NULL;
             d.create_sql := NULL;
             d.constrain_sql := NULL;
+            d.validate_sql := NULL;
             d.attach_sql := NULL;
         END IF;
         IF d.kind = 'view' THEN

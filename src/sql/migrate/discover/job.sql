@@ -4,7 +4,7 @@
 CREATE FUNCTION _snowflake.text_kind(tbl regclass, col name, row_limit int) RETURNS text
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    keys text := format('SELECT FROM (SELECT %I::text AS id FROM %s LIMIT %L) keys WHERE id IS NOT NULL',
+    keys text := format('SELECT 1 FROM (SELECT %I::text AS id FROM %s LIMIT %L) keys WHERE id IS NOT NULL',
                         col, tbl, row_limit);
 BEGIN
     IF NOT _snowflake.is_readable(tbl) THEN
@@ -193,6 +193,7 @@ DECLARE
     job _snowflake.job;
 BEGIN
     PERFORM _snowflake.check_request(request);
+    PERFORM _snowflake.use_one_connection_a_node();
     job := _snowflake.job_for(request, _snowflake.requested_columns(request));
     PERFORM _snowflake.check_activation(job);
     RETURN job;

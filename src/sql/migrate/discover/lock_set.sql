@@ -12,7 +12,8 @@ BEGIN
                          unnest(ARRAY[k.conrelid, k.confrelid]) side
                     WHERE d.kind = 'foreign key'
               UNION SELECT s.seq FROM unnest((m.job).keys) k, _snowflake.key_sequences(k.tbl, k.col) s
-                    WHERE s.is_owned_by_key OR NOT s.is_shared) wanted
+                    WHERE (s.is_owned_by_key OR NOT s.is_shared)  -- other nodes must be able to tell their positions
+                      AND NOT _snowflake.is_on_citus(k.tbl)) wanted
         JOIN pg_class c ON c.oid = wanted.rel
         WHERE pg_has_role(c.relowner, 'USAGE') AND NOT pg_is_other_temp_schema(c.relnamespace)
         ORDER BY 1);

@@ -97,11 +97,16 @@ BEGIN
 END
 $$;
 
--- A sequence that stays in use for the key, or for its old values, gets room to go on.
+-- A sequence that stays in use for the key, or for its old values, gets room to go on. Citus leaves a copy on its
+-- workers when it undistributes the table, and must be told to send the sequence again next time.
 CREATE FUNCTION _snowflake.widen_sequence_sql(tbl regclass, col name) RETURNS text[]
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    RETURN ARRAY(SELECT format('ALTER SEQUENCE %s AS bigint', s.seq)
+    RETURN ARRAY(SELECT unnest(ARRAY[
+                     CASE WHEN _snowflake.has_citus() AND NOT _snowflake.is_on_citus(tbl) THEN format(
+                         'SELECT citus_unmark_object_distributed(%L::regclass, %L::regclass, 0, false)',
+                         'pg_catalog.pg_class', s.seq) END,
+                     format('ALTER SEQUENCE %s AS bigint', s.seq)])
                  FROM _snowflake.key_sequences(tbl, col) s JOIN pg_sequence q ON q.seqrelid = s.seq
                  WHERE NOT s.is_identity AND NOT s.is_shared AND q.seqtypid <> 'int8'::regtype
                    AND _snowflake.owns(s.seq));

@@ -65,9 +65,34 @@ $$;
 CREATE FUNCTION _snowflake.is_our_name(name text) RETURNS boolean
 LANGUAGE sql IMMUTABLE RETURN coalesce(name COLLATE "C" ~ '_snowflake_[0-9a-f]{8}$'::text, false);
 
+-- A table as a FROM item that any other can be joined to. Citus joins only colocated tables by itself.
+CREATE FUNCTION _snowflake.joinable_sql(rel regclass, VARIADIC columns name[]) RETURNS text
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT CASE WHEN _snowflake.is_on_citus(rel)
+                THEN format('(SELECT DISTINCT %s FROM %s OFFSET 0)', string_agg(DISTINCT quote_ident(col), ', '), rel)
+                ELSE rel::text END
+    FROM unnest(columns) col
+$$;
+
+-- How a statement starts that alters one table of a tree. TimescaleDB passes a hypertable's on to its chunks, and takes
+-- none for them, so theirs is NULL.
+CREATE FUNCTION _snowflake.alter_only_sql(rel regclass) RETURNS text
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT CASE WHEN _snowflake.stored_by(rel) IS DISTINCT FROM 'timescaledb' THEN 'ALTER TABLE ONLY ' || rel::text
+                WHEN NOT _snowflake.is_chunk(rel) THEN 'ALTER TABLE ' || rel::text END
+$$;
+
+CREATE FUNCTION _snowflake.is_chunk(rel regclass) RETURNS boolean
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT EXISTS (SELECT FROM pg_inherits i WHERE i.inhrelid = rel)
+       AND _snowflake.stored_by(rel) IS NOT DISTINCT FROM 'timescaledb'
+$$;
+
+-- NULL where the rows are in Citus's shards.
 CREATE FUNCTION _snowflake.tree_bytes(root regclass) RETURNS bigint
 LANGUAGE plpgsql STRICT SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    RETURN (SELECT sum(pg_table_size(rel))::bigint FROM _snowflake.table_tree(root) rel);
+    RETURN (SELECT sum(pg_table_size(rel))::bigint FROM _snowflake.table_tree(root) rel
+            WHERE NOT _snowflake.is_on_citus(root));
 END
 $$;

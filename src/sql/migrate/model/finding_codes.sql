@@ -9,11 +9,11 @@ LANGUAGE sql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
     SELECT unnest(codes::text[]), kind, place FROM (VALUES
         ('acceptable', 0, '{check_fails, write_overflows, cast_overflows, trigger_assigns_key, trigger_fails,
                             unsafe_use, key_constant, embedded_key, own_default, narrow_model, no_partition,
-                            publication, condition_unmet, shadow_in_use}'),
+                            publication, condition_unmet, shadow_in_use, worker_keys}'),
         -- The key, its columns, their rows, its dependants, privileges, undo and the online methods.
         ('blocker', 0, '{no_key, key_type, not_a_widening, inherited_key, key_is_reference, other_layout, layout,
                          generator, sequence_in_use, no_time_zone, old_column_exists, under_way, not_widened,
-                         lock_table, partman}'),
+                         lock_table, partman, distributed, hypertable}'),
         ('blocker', 0, '{likely_reference, reference_type, reference_default, polymorphic_reference,
                          inherited_reference, shared_column, condition_splits, partition_key, generated_column,
                          several_parents, foreign_table, typed_table, domain_rules, stored_row_type}'),

@@ -98,7 +98,8 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
         SELECT c.oid, _snowflake.default_key(c.oid) AS primary_key
         FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
         WHERE c.relkind IN ('r', 'p') AND c.oid >= 16384 AND c.relpersistence <> 't' AND NOT c.relispartition
-          AND c.relrewrite = 0 AND (schemas IS NULL OR n.nspname = ANY (schemas))
+          AND c.relrewrite = 0 AND n.nspname <> '_timescaledb_internal'
+          AND (schemas IS NULL OR n.nspname = ANY (schemas))
           AND pg_has_role(c.relowner, 'USAGE') AND NOT starts_with(c.relname, '_snowflake_')
           AND NOT EXISTS (SELECT FROM pg_depend d
                           WHERE (d.classid, d.objid, d.deptype) = ('pg_class'::regclass, c.oid, 'e'))

@@ -156,6 +156,7 @@ CREATE TYPE _snowflake.migration AS (
 --   lock, drop, define   change only the catalog, or work as well on empty tables
 --   rows                 need the tables' rows
 --   contents             keep a materialized view's rows
+--   nodes                change a Citus table's default or sequence, on each node by itself
 --   last                 need the rows, and must be in the transaction that changes the columns
 CREATE TYPE _snowflake.step AS (
     code       text,        -- the kind of step, for the plan's reader

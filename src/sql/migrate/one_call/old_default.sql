@@ -1,25 +1,7 @@
 -- Gives a key back the default that _snowflake.default_record described. A table's owner can forge a
 -- record, so every statement made from one runs as that owner.
 
-CREATE TYPE _snowflake.recorded_sequence AS (
-    schema name, name name, is_identity boolean, is_owned boolean, type text, increment bigint, min bigint,
-    max bigint, start bigint, cache bigint, cycle boolean, comment text, last_value bigint, restart bigint,
-    grants jsonb);
-
--- A limit that was only its type's is left to the type that the sequence has now.
-CREATE FUNCTION _snowflake.sequence_options_sql(s _snowflake.recorded_sequence) RETURNS text
-LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
-    SELECT concat_ws(' ', 'INCREMENT ' || s.increment,
-                     CASE WHEN s.min >= -highest THEN 'MINVALUE ' || s.min END,
-                     CASE WHEN s.max < highest THEN 'MAXVALUE ' || s.max END,
-                     'START ' || s.start, 'CACHE ' || s.cache, CASE WHEN s.cycle THEN 'CYCLE' END)
-    FROM _snowflake.highest_value(to_regtype(s.type)) highest
-$$;
-
--- The sequence goes on from its recorded place, past the keys below `below`. One that is still there, because it is
--- shared or fed the old keys, has its own place.
-CREATE FUNCTION _snowflake.old_sequence_restore_sql(
-    k _snowflake.key, s _snowflake.recorded_sequence, identity text, below bigint)
+CREATE FUNCTION _snowflake.old_sequence_restore_sql(k _snowflake.key, s _snowflake.recorded_sequence, identity text)
 RETURNS text[] LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     name text := format('%I.%I', s.schema, s.name);
@@ -33,13 +15,52 @@ BEGIN
              WHEN present IS NULL THEN format('CREATE SEQUENCE %s %s', name, _snowflake.sequence_options_sql(s)) END,
         CASE WHEN s.is_owned AND NOT s.is_identity
              THEN format('ALTER SEQUENCE %s OWNED BY %s.%I', name, k.tbl, k.col) END,
-        CASE WHEN _snowflake.type_class(_snowflake.base_type(k.tbl, k.col)) = 'integer'
-             THEN format('SELECT _snowflake.resume_sequence(%L, %L, %L, %L, %L, %L)', name,
-                         CASE WHEN present IS NULL THEN coalesce(s.last_value, s.restart) END, s.last_value IS NOT NULL,
-                         k.tbl, k.col, below) END,
+        CASE WHEN _snowflake.is_on_citus(k.tbl) AND NOT s.is_identity
+             THEN format('SELECT _snowflake.mark_distributed(%L)', name) END,
         CASE WHEN present IS NULL THEN format('COMMENT ON SEQUENCE %s IS ', name) || quote_literal(s.comment) END,
         CASE WHEN present IS NULL THEN format('SELECT _snowflake.set_sequence_grants(%L, %L)', name, s.grants) END];
 END
+$$;
+
+-- The sequence goes on from its recorded place, past the keys below `below`. One that is still there, because it is
+-- shared or fed the old keys, has its own place. Citus's coordinator keeps out of its workers' keys. It reads the
+-- shards through the caller's connections, so there the owner's right to the sequence is checked by hand.
+CREATE FUNCTION _snowflake.resume_step(k _snowflake.key, s _snowflake.recorded_sequence, below bigint)
+RETURNS SETOF _snowflake.step LANGUAGE plpgsql ROWS 1 SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    name text := format('%I.%I', s.schema, s.name);
+    present regclass := CASE WHEN NOT s.is_identity THEN to_regclass(name) END;
+    owner oid := _snowflake.owner_of(k.tbl);
+    is_distributed boolean := _snowflake.is_on_citus(k.tbl);
+BEGIN
+    IF _snowflake.has_citus() AND NOT k.was_renumbered AND coalesce(s.last_value, 0) <= _snowflake.keys_of_a_node() THEN
+        below := least(below, _snowflake.keys_of_a_node() + 1);
+    END IF;
+    RETURN QUERY SELECT * FROM _snowflake.step_of(
+        'old_default', _snowflake.column_name(k.tbl, k.col), 'carry on from the last old key',
+        ARRAY[format('SELECT _snowflake.resume_sequence(%L, %L, %L, %L, %L, %L)', name,
+                     CASE WHEN present IS NULL THEN coalesce(s.last_value, s.restart) END, s.last_value IS NOT NULL,
+                     k.tbl, k.col, below)],
+        CASE WHEN NOT is_distributed OR NOT has_sequence_privilege(owner, present, 'UPDATE') THEN owner END,
+        as_owner => true)
+    WHERE _snowflake.type_class(_snowflake.base_type(k.tbl, k.col)) = 'integer';
+END
+$$;
+
+-- For each worker of a Citus cluster, by group ID, the last old key that it has given.
+CREATE FUNCTION _snowflake.last_keys_of_nodes(k _snowflake.key, old_default jsonb) RETURNS jsonb
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT coalesce(jsonb_object_agg(node_group, last_key), '{}')
+    FROM (SELECT node_group, max(last_key)
+          FROM (SELECT n.key::bigint, n.value::bigint
+                FROM _snowflake.recorded_sequences(old_default) s, jsonb_each_text(s.nodes) n
+                UNION ALL
+                SELECT * FROM _snowflake.run_on_all_rows(format(
+                    'SELECT (%1$I - 1) / %3$s, max(%1$I)::bigint FROM %2$s WHERE %1$I > %3$s AND %1$I <= %4$L::bigint '
+                    'GROUP BY 1', k.col, k.tbl, _snowflake.keys_of_a_node(),
+                    (_snowflake.old_keys(k.tbl, k.col)).last_key)) r(node_group bigint, last_key bigint)
+               ) given(node_group, last_key)
+          GROUP BY node_group) highest(node_group, last_key)
 $$;
 
 -- A key's own sequence must be in its table's schema, which may be another by now. And its name may have
@@ -109,9 +130,10 @@ BEGIN
     PERFORM _snowflake.run(job, ARRAY(SELECT step FROM _snowflake.step_of(
         'old_default', _snowflake.column_name(k.tbl, k.col), 'bring its sequences back',
         format('ALTER TABLE %s ALTER COLUMN %I DROP DEFAULT', k.tbl, k.col)
-        || ARRAY(SELECT unnest(_snowflake.old_sequence_restore_sql(k, s, old_default->>'identity', below))
+        || ARRAY(SELECT unnest(_snowflake.old_sequence_restore_sql(k, s, old_default->>'identity'))
                  FROM _snowflake.recorded_sequences(old_default) s),
-        _snowflake.owner_of(k.tbl), as_owner => true) step));
+        _snowflake.owner_of(k.tbl), as_owner => true, stage => _snowflake.source_stage(k.tbl)) step)
+        || ARRAY(SELECT r FROM _snowflake.recorded_sequences(old_default) s, _snowflake.resume_step(k, s, below) r));
     RETURN old_default;
 END
 $$;
@@ -127,9 +149,11 @@ BEGIN
     PERFORM _snowflake.run(job, ARRAY(SELECT step FROM _snowflake.step_of(
         'old_default', name, 'bring its old default back',
         ARRAY[format('ALTER TABLE %s ALTER COLUMN %I SET DEFAULT ', k.tbl, k.col) || (old_default->>'expression')],
-        _snowflake.owner_of(k.tbl), as_owner => true) step));
+        _snowflake.owner_of(k.tbl), as_owner => true, stage => _snowflake.source_stage(k.tbl)) step));
     PERFORM _snowflake.run_statements(job, name, ARRAY(
-        SELECT format('ALTER SEQUENCE %s AS %s', s.seq, narrow)
+        SELECT unnest(ARRAY[
+            CASE WHEN _snowflake.is_on_citus(k.tbl) THEN format('SELECT _snowflake.drop_node_range(%L)', s.seq) END,
+            format('ALTER SEQUENCE %s AS %s', s.seq, narrow)])
         FROM _snowflake.key_sequences(k.tbl, k.col) s JOIN pg_sequence q ON q.seqrelid = s.seq
         JOIN _snowflake.recorded_sequences(old_default) old
             ON to_regclass(format('%I.%I', old.schema, old.name)) = s.seq,
@@ -139,6 +163,10 @@ BEGIN
           AND _snowflake.owns(s.seq)
           AND NOT EXISTS (SELECT FROM unnest(ARRAY[q.seqmin, q.seqmax, q.seqstart, _snowflake.next_in_sequence(old)]) n
                           WHERE n NOT BETWEEN -highest - 1 AND highest AND abs(n) < 9223372036854775807)),
-        _snowflake.owner_of(k.tbl));
+        _snowflake.owner_of(k.tbl), _snowflake.source_stage(k.tbl));
+    IF _snowflake.is_on_citus(k.tbl) AND _snowflake.type_class(key_type) = 'integer' THEN
+        PERFORM _snowflake.run(job, ARRAY(SELECT step FROM _snowflake.fit_sequences_step(
+            k.tbl, k.col, _snowflake.last_keys_of_nodes(k, old_default)) step));
+    END IF;
 END
 $$;

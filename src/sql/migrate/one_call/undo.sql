@@ -93,12 +93,14 @@ DECLARE
 BEGIN
     PERFORM _snowflake.check_request(request);
     PERFORM _snowflake.require_read_committed();
+    PERFORM _snowflake.use_one_connection_a_node();
     WHILE held IS NOT NULL LOOP
         round := round + 1;
         m.job := _snowflake.undo_job(request);
         m := _snowflake.discover(m.job, false, _snowflake.undone_family(m.job, request, NULL));
         IF round = 1 THEN
-            PERFORM _snowflake.refuse_undo(m.job, ARRAY(SELECT f FROM _snowflake.lock_table_blockers(m) f));
+            PERFORM _snowflake.refuse_undo(m.job, ARRAY(SELECT f FROM _snowflake.lock_table_blockers(m) f)
+                                                  || ARRAY(SELECT f FROM _snowflake.early_undo_blockers(m) f));
         END IF;
         held := _snowflake.lock_more(m, held, round);
     END LOOP;
@@ -216,6 +218,7 @@ BEGIN
         END IF;
         PERFORM _snowflake.restore_default(job, k, defaults[k.number]);
     END LOOP;
+    PERFORM _snowflake.tell_other_nodes(m);
     PERFORM _snowflake.recompile_functions(m);
     PERFORM _snowflake.outdate_dumps(m);
     DELETE FROM _snowflake.state s USING unnest(job.keys) x WHERE s.tbl = x.tbl AND s.key = x.col;

@@ -60,7 +60,8 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
                OR EXISTS (SELECT FROM pg_index i JOIN pg_class t ON t.oid = i.indrelid
                           WHERE i.indexrelid = CASE WHEN c.contype = 'u' THEN c.conindid
                                                     WHEN d.classid = 'pg_class'::regclass THEN d.objid END
-                            AND i.indisunique AND i.indkey[0] = a.attnum
+                            AND (i.indisunique OR NOT _snowflake.can_keep_old_keys_unique(k.tbl))
+                            AND i.indkey[0] = a.attnum
                             AND (i.indnatts = 1 OR t.relkind = 'p' OR t.relispartition)))
 $$;
 
@@ -123,12 +124,46 @@ BEGIN
 END
 $$;
 
+-- Undo brings a key's sequences back before its other checks, which another extension's table may not allow. It is not
+-- known yet which types go back, so here none does.
+CREATE FUNCTION _snowflake.early_undo_blockers(m _snowflake.migration) RETURNS SETOF _snowflake.finding
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    f _snowflake.member;
+    family _snowflake.member[];
+BEGIN
+    FOR f IN SELECT * FROM unnest(m.family) x WHERE x.is_root AND _snowflake.stored_by(x.rel) IS NOT NULL LOOP
+        f.changes := f.remaps;
+        family := family || f;
+    END LOOP;
+    m.family := family;
+    m.dependants := NULL;
+    m.job.activate := false;
+    RETURN QUERY SELECT * FROM _snowflake.storage_blockers(m, is_undo => true);
+END
+$$;
+
+-- The workers of a Citus cluster get a new sequence when a table is distributed, and it knows nothing of its keys.
+CREATE FUNCTION _snowflake.worker_key_blockers(k _snowflake.key) RETURNS SETOF _snowflake.finding
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT 'blocker', 'worker_keys', _snowflake.column_name(k.tbl, k.col),
+           'Citus''s workers gave some of its old keys, and would give them again once the table is distributed; '
+           'distribute it first, or accept this if it never will be', NULL, ARRAY[k.number]
+    FROM _snowflake.record_of(k.tbl, k.col) record
+    WHERE CASE WHEN _snowflake.has_citus() AND NOT _snowflake.is_on_citus(k.tbl) AND NOT k.was_renumbered
+                    AND record->>'phase' = 'done' AND record @? '$.old_default.sequences[*] ? (@.type == "bigint")'
+               THEN EXISTS (SELECT FROM jsonb_each_text(_snowflake.last_keys_of_nodes(k, record->'old_default')) n
+                            WHERE n.value::bigint % _snowflake.keys_of_a_node() <> 0) END
+$$;
+
 CREATE FUNCTION _snowflake.undo_findings(m _snowflake.migration) RETURNS SETOF _snowflake.finding
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     RETURN QUERY SELECT * FROM unnest((m.job).findings);
     RETURN QUERY SELECT * FROM _snowflake.family_findings(m);
     RETURN QUERY SELECT * FROM _snowflake.dependant_blockers(m);
+    RETURN QUERY
+    SELECT b.* FROM unnest((m.job).keys) k, _snowflake.worker_key_blockers(k) b WHERE _snowflake.has_citus();
     RETURN QUERY SELECT * FROM _snowflake.row_findings(
         m, ARRAY(SELECT k.number FROM unnest((m.job).keys) k WHERE k.change = 'widen'));
     RETURN QUERY

@@ -9,8 +9,8 @@ CREATE FUNCTION _snowflake.run_on_all_rows(statement text) RETURNS SETOF record
 CREATE FUNCTION _snowflake.has_rows(query text, is_rare boolean DEFAULT false) RETURNS boolean
 LANGUAGE sql STRICT SET search_path = pg_catalog, pg_temp AS $$
     SELECT r.found FROM _snowflake.run_on_all_rows(format(
-        CASE WHEN is_rare THEN 'SELECT count(*) > 0 FROM (%s) found' ELSE 'SELECT EXISTS (%s)' END, query))
-        r(found boolean)
+        CASE WHEN is_rare THEN 'SELECT count(*) > 0 FROM (%s) found'
+             ELSE 'SELECT EXISTS (SELECT 1 FROM (%s) found LIMIT 1)' END, query)) r(found boolean)
 $$;
 
 -- The map's new_id for old_id. If it has none, `otherwise`; and if that is NULL, an error.

@@ -3,7 +3,12 @@
 CREATE FUNCTION _snowflake.lock(job _snowflake.job, rels regclass[], mode text) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    PERFORM _snowflake.lock_relations(rels, mode, job.lock_timeout, job.retries);
+    IF mode = 'ACCESS EXCLUSIVE' AND EXISTS (SELECT FROM unnest(rels) rel WHERE _snowflake.is_on_citus(rel)) THEN
+        PERFORM _snowflake.use_one_connection_a_node();
+        PERFORM _snowflake.lock_on_all_nodes(rels, job.lock_timeout, job.retries, '{}');
+    ELSE
+        PERFORM _snowflake.lock_relations(rels, mode, job.lock_timeout, job.retries);
+    END IF;
 END
 $$;
 
@@ -71,7 +76,16 @@ BEGIN
             RAISE NOTICE 'step % of %, %: %', place, cardinality(steps), step.object, _snowflake.step_detail(step);
         END IF;
         FOREACH statement IN ARRAY coalesce(step.statements, '{}') LOOP
-            PERFORM _snowflake.execute(statement, coalesce(step.owner, caller), step.as_owner IS TRUE, path);
+            IF step.stage = 'nodes' THEN
+                PERFORM _snowflake.execute_on_each_node(
+                    statement, coalesce(step.owner, caller), step.as_owner IS TRUE, path);
+            ELSE
+                -- Citus would refuse it for the sequence of a table that is no longer distributed.
+                IF starts_with(statement, 'ALTER SEQUENCE ') AND _snowflake.has_citus() THEN
+                    statement := 'SET LOCAL citus.enable_ddl_propagation = off; ' || statement;
+                END IF;
+                PERFORM _snowflake.execute(statement, coalesce(step.owner, caller), step.as_owner IS TRUE, path);
+            END IF;
         END LOOP;
     END LOOP;
 EXCEPTION
@@ -94,9 +108,11 @@ END
 $$;
 
 -- Runs statements that no plan shows. `object` is what an error blames.
-CREATE FUNCTION _snowflake.run_statements(job _snowflake.job, object text, statements text[], owner oid) RETURNS void
-LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
-    SELECT _snowflake.run(job, ARRAY(SELECT s FROM _snowflake.step_of(NULL, object, NULL, statements, owner) s))
+CREATE FUNCTION _snowflake.run_statements(
+    job _snowflake.job, object text, statements text[], owner oid, stage text DEFAULT 'define')
+RETURNS void LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT _snowflake.run(job, ARRAY(SELECT s FROM _snowflake.step_of(NULL, object, NULL, statements, owner,
+                                                                      stage => stage) s))
 $$;
 
 -- Who holds what can stop a statement that only reads a relation outside the lock set.

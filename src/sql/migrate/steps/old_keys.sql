@@ -10,6 +10,22 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     FROM pg_attribute a, _snowflake.base_of(a.atttypid) base WHERE a.attrelid = tbl AND a.attname = col
 $$;
 
+-- A sequence, as a migration's record has it.
+CREATE TYPE _snowflake.recorded_sequence AS (
+    schema name, name name, is_identity boolean, is_owned boolean, type text, increment bigint, min bigint,
+    max bigint, start bigint, cache bigint, cycle boolean, comment text, last_value bigint, restart bigint,
+    grants jsonb, nodes jsonb);
+
+-- A limit that was only its type's is left to the type that the sequence has now.
+CREATE FUNCTION _snowflake.sequence_options_sql(s _snowflake.recorded_sequence) RETURNS text
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT concat_ws(' ', 'INCREMENT ' || s.increment,
+                     CASE WHEN s.min >= -highest THEN 'MINVALUE ' || s.min END,
+                     CASE WHEN s.max < highest THEN 'MAXVALUE ' || s.max END,
+                     'START ' || s.start, 'CACHE ' || s.cache, CASE WHEN s.cycle THEN 'CYCLE' END)
+    FROM _snowflake.highest_value(to_regtype(s.type)) highest
+$$;
+
 -- Who may use a sequence, as a migration's record has it. A NULL role is PUBLIC.
 CREATE FUNCTION _snowflake.sequence_grants(seq regclass) RETURNS jsonb
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
@@ -114,15 +130,24 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     SELECT string_agg(quote_ident(col), ', ') FROM unnest(k.keep_old_as || _snowflake.partition_columns(k.tbl)) col
 $$;
 
+-- Citus and TimescaleDB take no unique index that lacks the column by which they split a table. Any table of a Citus
+-- server may yet be distributed.
+CREATE FUNCTION _snowflake.can_keep_old_keys_unique(tbl regclass) RETURNS boolean
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT _snowflake.stored_by(tbl) IS NULL AND current_setting('citus.version', true) IS NULL
+$$;
+
 -- The old keys stay unique and keep their default. Without one they may be NULL, since rows can now
 -- be inserted without them.
 CREATE FUNCTION _snowflake.old_column_steps(k _snowflake.key) RETURNS SETOF _snowflake.step
 LANGUAGE plpgsql ROWS 3 SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     RETURN QUERY
-    SELECT s.* FROM _snowflake.step_of(
-        'old_keys_unique', _snowflake.column_name(k.tbl, k.keep_old_as), 'make the old keys unique',
-        ARRAY[format('ALTER TABLE %s ADD UNIQUE (%s)', k.tbl, _snowflake.old_key_unique_columns(k))],
+    SELECT s.* FROM _snowflake.can_keep_old_keys_unique(k.tbl) is_unique, _snowflake.step_of(
+        'old_keys_unique', _snowflake.column_name(k.tbl, k.keep_old_as),
+        CASE WHEN is_unique THEN 'make the old keys unique' ELSE 'index the old keys' END,
+        ARRAY[format(CASE WHEN is_unique THEN 'ALTER TABLE %s ADD UNIQUE (%s)' ELSE 'CREATE INDEX ON %s (%s)' END,
+                     k.tbl, _snowflake.old_key_unique_columns(k))],
         _snowflake.owner_of(k.tbl), _snowflake.tree_bytes(k.tbl)) s;
     RETURN QUERY
     SELECT s.*

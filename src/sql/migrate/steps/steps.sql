@@ -20,7 +20,7 @@ BEGIN
     FROM _snowflake.table_tree(c.rel) part
     JOIN pg_attribute a ON a.attrelid = part AND a.attname = c.col
     JOIN pg_attrdef d ON (d.adrelid, d.adnum) = (a.attrelid, a.attnum),
-    format('ALTER TABLE ONLY %s ALTER COLUMN %I ', part, c.col) alter_column,
+    coalesce(_snowflake.alter_only_sql(part) || format(' ALTER COLUMN %I ', c.col)) alter_column,
     _snowflake.type_class(c.new_type_id) class
     WHERE c.keep_old_as IS NOT NULL OR _snowflake.is_empty_array(d.adbin) AND a.atttypid <> c.new_type_id
        OR NOT _snowflake.is_assignable(_snowflake.element_type(a.atttypid), _snowflake.element_type(c.new_type_id));
@@ -56,6 +56,9 @@ BEGIN
             FROM pg_attribute a, _snowflake.type_chain(a.atttypid) t
             WHERE (a.attrelid, a.attnum) = (c.rel, c.attnum) AND t.typnotnull AND NOT a.attnotnull);
     END LOOP;
+    IF _snowflake.is_on_citus(rel) AND (SELECT t.relkind = 'p' FROM pg_class t WHERE t.oid = rel) THEN
+        after := after || format('SELECT pg_catalog.fix_partition_shard_index_names(%L)', rel);
+    END IF;
     RETURN before || format('ALTER TABLE %s %s', rel, array_to_string(clauses, ', ')) || after;
 END
 $$;
@@ -99,16 +102,20 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     FROM pg_class c, _snowflake.step_of(
         'row_security', c.oid::regclass::text,
         CASE WHEN force THEN 'force row-level security again' ELSE 'let the migration see every row' END,
-        ARRAY[format('ALTER TABLE ONLY %s %s ROW LEVEL SECURITY', c.oid::regclass,
-                     CASE WHEN force THEN 'FORCE' ELSE 'NO FORCE' END)], c.relowner, stage => 'rows') s
+        ARRAY[_snowflake.alter_only_sql(c.oid) || concat(CASE WHEN NOT force THEN ' NO' END,
+                                                         ' FORCE ROW LEVEL SECURITY')],
+        c.relowner, stage => 'rows') s
     WHERE c.relforcerowsecurity AND c.oid IN (SELECT f.rel FROM unnest(family) f) AND pg_has_role(c.relowner, 'USAGE')
     ORDER BY c.oid
 $$;
 
 CREATE FUNCTION _snowflake.analyze_step(rel regclass) RETURNS SETOF _snowflake.step
 LANGUAGE sql STABLE ROWS 1 SET search_path = pg_catalog, pg_temp AS $$
-    SELECT * FROM _snowflake.step_of('analyze', rel::text, 'gather statistics', ARRAY['ANALYZE ' || rel::text],
-                                     _snowflake.owner_of(rel), lock => 'SHARE UPDATE EXCLUSIVE', stage => 'rows')
+    SELECT s.* FROM _snowflake.is_on_citus(rel), _snowflake.step_of(
+        'analyze', rel::text, 'gather statistics',
+        ARRAY[format(CASE WHEN is_on_citus THEN 'SELECT _snowflake.analyze_own_shards(%L)' ELSE 'ANALYZE %s' END, rel)],
+        _snowflake.owner_of(rel), lock => 'SHARE UPDATE EXCLUSIVE',
+        stage => CASE WHEN is_on_citus THEN 'nodes' ELSE 'rows' END) s
 $$;
 
 -- ANALYZE of a partitioned table covers its partitions.
@@ -138,19 +145,20 @@ BEGIN
              UNION ALL SELECT * FROM _snowflake.past_rows_step(k, own.members)) s;
     RETURN QUERY SELECT s.* FROM unnest(m.dependants) d, _snowflake.save_contents_step(d.rel) s
                  WHERE d.contents = 'keep';
+    RETURN QUERY SELECT * FROM _snowflake.sequence_tie_steps(m.changes, makes_again => false);
     RETURN QUERY SELECT * FROM _snowflake.drop_steps(m.dependants);
     RETURN QUERY SELECT * FROM _snowflake.rewrite_steps(m.changes);
     RETURN QUERY
     SELECT s.* FROM unnest((m.job).keys) k, _snowflake.step_of(
         'sequence', _snowflake.column_name(k.tbl, k.col), 'widen its sequence',
-        _snowflake.widen_sequence_sql(k.tbl, k.col),
-        _snowflake.owner_of(k.tbl)) s
+        _snowflake.widen_sequence_sql(k.tbl, k.col), _snowflake.owner_of(k.tbl),
+        stage => _snowflake.source_stage(k.tbl)) s
     WHERE k.change = 'renumber' OR NOT activate;
     RETURN QUERY SELECT * FROM _snowflake.create_steps(m.dependants);
     RETURN QUERY
     SELECT s.* FROM unnest(m.dependants) d, _snowflake.step_of(
         'validate', d.object, 'check the rows', ARRAY[d.validate_sql], d.owner, _snowflake.tree_bytes(d.rel),
-        as_owner => true) s
+        as_owner => NOT _snowflake.is_on_citus(d.rel)) s
     WHERE d.validate_sql IS NOT NULL;
     RETURN QUERY
     SELECT s.*
@@ -159,6 +167,7 @@ BEGIN
     RETURN QUERY SELECT s.* FROM unnest((m.job).keys) k, _snowflake.old_column_steps(k) s WHERE k.change = 'renumber';
     RETURN QUERY SELECT s.* FROM _snowflake.mapped_keys(m) k, _snowflake.drop_map_step(k) s;
     RETURN QUERY SELECT * FROM _snowflake.row_security_steps(m.family, true);
+    RETURN QUERY SELECT * FROM _snowflake.sequence_tie_steps(m.changes, makes_again => true);
     RETURN QUERY SELECT * FROM _snowflake.analyze_steps(m.changes);
     RETURN QUERY
     SELECT s.* FROM unnest(m.dependants) d,

@@ -18,7 +18,8 @@ $$;
 CREATE FUNCTION _snowflake.rows_sql(rel regclass, reads_all boolean) RETURNS text
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    RETURN format(CASE WHEN reads_all THEN '%s' ELSE
+    RETURN format(CASE WHEN reads_all THEN '%s' WHEN _snowflake.stored_by(rel) IS NOT NULL
+        THEN '(SELECT * FROM %s LIMIT 1000)' ELSE
         '((SELECT * FROM ONLY %1$s WHERE ctid >= (SELECT format(''(%%s,0)'', '
         'greatest(pg_relation_size(%1$L) / %2$s - 1, 1))::tid) ORDER BY ctid DESC LIMIT 10)'
         ' UNION ALL (SELECT * FROM %1$s LIMIT 1000))' END, rel, current_setting('block_size'));
@@ -137,7 +138,8 @@ BEGIN
     END IF;
     RETURN _snowflake.query_as_owner(k.tbl, format(
         'SELECT ARRAY(SELECT part FROM unnest($1) part WHERE part::%3$s IN'
-        ' (SELECT t.%2$I FROM %1$s t WHERE t.%2$I = ANY ($1::%3$s[]) OFFSET 0)) WHERE EXISTS (SELECT FROM %1$s)',
+        ' (SELECT t.%2$I FROM %1$s t WHERE t.%2$I = ANY ($1::%3$s[]) OFFSET 0))'
+        ' WHERE EXISTS (SELECT 1 FROM %1$s LIMIT 1)',
         k.tbl, k.col, type), parts);
 END
 $$;

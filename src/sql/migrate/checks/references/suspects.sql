@@ -67,6 +67,7 @@ RETURNS SETOF _snowflake.suspect LANGUAGE sql STABLE SET search_path = pg_catalo
         FROM pg_class c JOIN pg_attribute a ON a.attrelid = c.oid AND a.attnum > 0 AND NOT a.attisdropped
         WHERE c.oid >= 16384 AND c.relkind IN ('r', 'p', 'f') AND c.relpersistence <> 't' AND a.attinhcount = 0
           AND a.attgenerated = '' AND c.relnamespace <> '_snowflake'::regnamespace
+          AND c.relnamespace IS DISTINCT FROM to_regnamespace('_timescaledb_internal')
           AND NOT starts_with(c.relname, '_snowflake') AND NOT starts_with(a.attname, '_snowflake')
           AND NOT (a.atttypid = 'numeric'::regtype AND a.atttypmod >= 0 AND (a.atttypmod - 4) & 2047 <> 0)
           AND c.oid NOT IN (SELECT d.objid FROM pg_depend d WHERE (d.classid, d.deptype) = ('pg_class'::regclass, 'e'))

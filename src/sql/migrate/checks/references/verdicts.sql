@@ -83,8 +83,10 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET enable_nestloop = 
     SELECT _snowflake.query_as_owner(s.rel, format(
         'SELECT ''{}''::text[] FROM (SELECT %s AS id FROM %s t%s) held'
         ' JOIN %s k ON k.%I::text = held.id::text%s LIMIT 1',
-        format(CASE WHEN s.is_array THEN 'unnest(t.%I)' ELSE 't.%I' END, s.col), s.rel,
-        CASE WHEN s.type_value IS NOT NULL THEN format(' WHERE t.%I::text = $1[1]', s.type_col) END, k.tbl, k.col,
+        format(CASE WHEN s.is_array THEN 'unnest(t.%I)' ELSE 't.%I' END, s.col),
+        _snowflake.joinable_sql(s.rel, s.col, s.type_col),
+        CASE WHEN s.type_value IS NOT NULL THEN format(' WHERE t.%I::text = $1[1]', s.type_col) END,
+        _snowflake.joinable_sql(k.tbl, k.col), k.col,
         CASE WHEN k.change = 'restore' AND NOT k.was_renumbered
              THEN format(' WHERE k.%I >= %L::bigint', k.col, _snowflake.record_of(k.tbl, k.col)->>'first_id') END),
         ARRAY[s.type_value]) IS NOT NULL
@@ -117,8 +119,8 @@ LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
         SELECT FROM _snowflake.state o
         WHERE CASE WHEN (o.tbl, o.key) <> (k.tbl, k.col) AND o.record->'options'->>'change' = 'renumber'
                         AND _snowflake.base_type(o.tbl, o.key) = 'int8'::regtype
-                   THEN _snowflake.has_rows(format('SELECT FROM %s k JOIN %s o ON o.%I = k.%I', k.tbl, o.tbl, o.key,
-                                                   k.col)) END)
+                   THEN _snowflake.has_rows(format('SELECT 1 FROM %s k JOIN %s o ON o.%I = k.%I', k.tbl,
+                                                   _snowflake.joinable_sql(o.tbl, o.key), o.key, k.col)) END)
 $$;
 
 -- Text for people to read, such as "Post object (17)" in a log, may go on showing an old key.

@@ -166,6 +166,12 @@ def test_one_file_for_all_is_refused_in_the_transaction_that_installs():
         assert error.message_primary == f"{TAKEN} 1", error.message_detail
 
 
+def test_numbers_of_their_own_work_in_the_transaction_that_installs(numbered):
+    with numbered.coordinator.connect(numbered.create_database(False)) as conn:
+        conn.execute(f"CREATE EXTENSION snowflake; {TABLES}; {ON_THE_SHARDS}; {NUMBER}")
+        assert len(numbers_in(conn)) == 2
+
+
 def test_nodes_can_swap_their_numbers():
     with Cluster({}, each=static(1, 2, 3)) as own:
         dbname = own.create_database()

@@ -17,7 +17,13 @@ ImportTarget find_map(const Arguments& map) {
                 errmsg("relation %u is not the map of one of your migrations", map.table),
                 errhint("Use snowflake_nextval_at() to give a row an ID for a past time."));
     }
-    return {map.table, column, slots_for(*map.layout, map.worker)};
+    ImportTarget target{map.table, column, slots_for(*map.layout, map.worker)};
+    // The copy method indexes the column before it has an ID from elsewhere: see its fill_map.sql.
+    Relation table = table_open(map.table, AccessShareLock);
+    target.is_recorded =
+        table->rd_rel->relkind == RELKIND_MATVIEW && index_on(table, column) == InvalidOid;
+    table_close(table, NoLock);
+    return target;
 }
 
 // Times are spread over the lower half of what is free in their tick, or less if `crowd` rows must

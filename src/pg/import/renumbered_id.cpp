@@ -1,4 +1,4 @@
-// The window function that fills a renumbering's map: see sql/migrate/steps/reserve.sql.
+// Begins a renumbering, and runs one as a window function: see sql/migrate/steps/reserve.sql.
 #include <new>
 
 #include "pg/import/renumbering.h"
@@ -12,8 +12,7 @@ enum Argument : uint8_t { kMicroseconds, kTable, kLayout, kWorkerNumber, kIsTria
 
 // Starts as zeroes.
 struct Partition {
-    Renumbering* renumbering;
-    int64_t tick_us;
+    IdSource* renumbering;
     int64_t rows;
     int64_t* batch;
 };
@@ -33,25 +32,30 @@ Datum required(WindowObject window, Argument argument, int rows_ahead = 0) {
 void begin(Partition& partition, WindowObject window) {
     const Oid table = DatumGetObjectId(required(window, kTable));
     const bool is_trial = DatumGetBool(required(window, kIsTrial));
-    if (!is_trial) PreventCommandIfReadOnly("renumbering");
-    if (!owns_relation(table))
-        aclcheck_error(ACLCHECK_NOT_OWNER, OBJECT_TABLE, get_rel_name(table));
-    bool is_default = false;
-    const Datum worker = WinGetFuncArgCurrent(window, kWorkerNumber, &is_default);
-    const Slots slots = slots_for(datum_layout(required(window, kLayout)),
-                                  is_default ? kUnset : DatumGetInt32(worker));
-    watch_transactions();
-    partition.tick_us = int64_t{1000} * slots.layout.tick_ms;
+    NullableDatum worker{};
+    worker.value = WinGetFuncArgCurrent(window, kWorkerNumber, &worker.isnull);
     partition.rows = WinGetPartitionRowCount(window);
+    const Datum layout = required(window, kLayout);
     MemoryContext caller = MemoryContextSwitchTo(GetMemoryChunkContext(&partition));
     partition.batch = static_cast<int64_t*>(
-        palloc(std::min<int64_t>(partition.rows, Renumbering::kBatchRows) * sizeof(int64_t)));
+        palloc(std::min<int64_t>(partition.rows, IdSource::kBatchRows) * sizeof(int64_t)));
     partition.renumbering =
-        new (palloc(sizeof(Renumbering))) Renumbering(slots, partition.rows, is_trial);
+        snowflake_begin_renumbering(table, layout, worker, partition.rows, is_trial);
     MemoryContextSwitchTo(caller);
 }
 
 }  // namespace
+
+IdSource* snowflake_begin_renumbering(Oid table, Datum layout, NullableDatum worker, int64_t rows,
+                                      bool is_trial) {
+    if (!is_trial) PreventCommandIfReadOnly("renumbering");
+    if (!owns_relation(table))
+        aclcheck_error(ACLCHECK_NOT_OWNER, OBJECT_TABLE, get_rel_name(table));
+    const Slots slots =
+        slots_for(datum_layout(layout), worker.isnull ? kUnset : DatumGetInt32(worker.value));
+    watch_transactions();
+    return new (palloc(sizeof(Renumbering))) Renumbering(slots, rows, is_trial);
+}
 
 SNOWFLAKE_FUNCTION(snowflake_renumbered_id) {
     WindowObject window = PG_WINDOW_OBJECT();
@@ -59,16 +63,14 @@ SNOWFLAKE_FUNCTION(snowflake_renumbered_id) {
         *static_cast<Partition*>(WinGetPartitionLocalMemory(window, sizeof(Partition)));
     if (partition.renumbering == nullptr) begin(partition, window);
     const int64_t place = WinGetCurrentPosition(window);
-    if (place % Renumbering::kBatchRows == 0) {
+    if (place % IdSource::kBatchRows == 0) {
         const auto count =
-            static_cast<int>(std::min<int64_t>(partition.rows - place, Renumbering::kBatchRows));
-        for (int i = 0; i < count; ++i) {
-            const int64_t us = DatumGetInt64(required(window, kMicroseconds, i));
-            partition.batch[i] = std::max<int64_t>(us, 0) / partition.tick_us;
-        }
+            static_cast<int>(std::min<int64_t>(partition.rows - place, IdSource::kBatchRows));
+        for (int i = 0; i < count; ++i)
+            partition.batch[i] = DatumGetInt64(required(window, kMicroseconds, i));
         partition.renumbering->give_ids(partition.batch, partition.batch + count);
     }
-    PG_RETURN_INT64(partition.batch[place % Renumbering::kBatchRows]);
+    PG_RETURN_INT64(partition.batch[place % IdSource::kBatchRows]);
 }
 
 }  // namespace snowflake

@@ -69,6 +69,8 @@ int64_t Renumbering::close_ticks(int64_t last_tick) {
 
 void Renumbering::give_ids(int64_t* begin, int64_t* end) {
     if (!fits_) return std::fill(begin, end, -1);
+    const int64_t tick_us = int64_t{1000} * slots_.layout.tick_ms;
+    for (int64_t* row = begin; row != end; ++row) *row = std::max<int64_t>(*row, 0) / tick_us;
     leave_room(begin, end);
     if (is_trial_) return std::fill(place(begin, end, slots_.layout.last_tick() + 1), end, -1);
     if (generates_) return generate(begin, end);

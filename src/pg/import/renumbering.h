@@ -5,21 +5,19 @@
 // and unlocks again: nothing is held until the migration commits.
 #pragma once
 
+#include "pg/import/id_source.h"
 #include "pg/import/lanes.h"
 #include "pg/import/reserved_slots.h"
 
 namespace snowflake {
 
-class Renumbering {
+class Renumbering final : public IdSource {
 public:
-    static constexpr int kBatchRows = 1 << 17;
-
     // Allocates in the current memory context, now and later. A trial writes and locks nothing, and
     // gives the IDs that the rows would most likely get.
     Renumbering(const Slots& slots, int64_t rows, bool is_trial);
 
-    // Turns the next rows' ticks into their IDs, or into -1 if the layout's past has too few.
-    void give_ids(int64_t* begin, int64_t* end);
+    void give_ids(int64_t* begin, int64_t* end) override;
 
 private:
     // So many of the slots from this tick to the present are free.

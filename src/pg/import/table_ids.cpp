@@ -18,20 +18,6 @@ struct Part {
     Oid index;  // one that starts with the column, or InvalidOid
 };
 
-Oid index_on(Relation table, AttrNumber column) {
-    const List* indexes = RelationGetIndexList(table);
-    for (int i = 0; i < list_length(indexes); ++i) {
-        Relation index = index_open(list_nth_oid(indexes, i), AccessShareLock);
-        const bool serves = index->rd_index->indisvalid &&
-                            index->rd_index->indkey.values[0] == column &&
-                            index->rd_opfamily[0] == INTEGER_BTREE_FAM_OID &&
-                            RelationGetIndexPredicate(index) == NIL;
-        index_close(index, NoLock);
-        if (serves) return list_nth_oid(indexes, i);
-    }
-    return InvalidOid;
-}
-
 void refuse_foreign_table(Relation table) {
     if (table->rd_rel->relkind != RELKIND_FOREIGN_TABLE) return;
     report(
@@ -65,6 +51,20 @@ void scan(const Part& part, const int64_t* wanted, Visit visit) {
 
 }  // namespace
 
+Oid index_on(Relation table, AttrNumber column) {
+    const List* indexes = RelationGetIndexList(table);
+    for (int i = 0; i < list_length(indexes); ++i) {
+        Relation index = index_open(list_nth_oid(indexes, i), AccessShareLock);
+        const bool serves = index->rd_index->indisvalid &&
+                            index->rd_index->indkey.values[0] == column &&
+                            index->rd_opfamily[0] == INTEGER_BTREE_FAM_OID &&
+                            RelationGetIndexPredicate(index) == NIL;
+        index_close(index, NoLock);
+        if (serves) return list_nth_oid(indexes, i);
+    }
+    return InvalidOid;
+}
+
 struct TableIds::Range {
     int64_t from;
     Oid partition;  // InvalidOid for a gap
@@ -72,6 +72,7 @@ struct TableIds::Range {
 };
 
 TableIds::TableIds(const ImportTarget& target, Oid table) : target_(target) {
+    if (target.is_recorded) return;
     const char* key = get_attname(target.table, target.column, false);
     Relation relation = try_table_open(table, AccessShareLock);
     if (relation == nullptr) return;  // a partition that has just been dropped

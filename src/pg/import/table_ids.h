@@ -13,6 +13,9 @@
 
 namespace snowflake {
 
+// An index that can find an ID in the column, or InvalidOid.
+Oid index_on(Relation table, AttrNumber column);
+
 class TableIds {
 public:
     // Allocates in the current memory context, now and later.

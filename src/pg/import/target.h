@@ -10,6 +10,7 @@ struct ImportTarget {
     AttrNumber column;
     Slots slots;
     int64_t first_tick = 0;  // the first that is above the column's old keys
+    bool is_recorded = false;  // it has no IDs from elsewhere, and so need not be searched
 };
 
 // Checks the caller's arguments and rights. `key` may be null, and `worker` kUnset.

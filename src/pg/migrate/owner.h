@@ -51,6 +51,9 @@ void guarded(List* owners, Lambda lambda) {
     run_guarded(owners, action_of(lambda));
 }
 
+// Whether guarded() is running, and would change the role for this function.
+bool is_guarded(Oid function);
+
 // Runs `lambda` with FORCE ROW LEVEL SECURITY lifted, as a foreign key's own checks are run.
 // An error needs no care: aborting restores the security context.
 template <typename Lambda>

@@ -43,6 +43,7 @@ Places* Places::open(Oid source, LOCKMODE mode) {
             errmsg("the indexes of \"%s\" have been changed", RelationGetRelationName(self->table)),
             errhint("Abort the migration, and start it again."));
     self->page = kNoPage;
+    self->first_new_page = PG_INT64_MAX;
     return self;
 }
 
@@ -122,7 +123,8 @@ ItemPointer Places::entry(ItemPointer origin) {
     put_page_away();
     page = wanted;
     memset(places, 0, sizeof places);
-    if (bytea* data = read(page, &stored_at)) {
+    ItemPointerSetInvalid(&stored_at);
+    if (bytea* data = page < first_new_page ? read(page, &stored_at) : nullptr) {
         const auto* runs = reinterpret_cast<const Run*>(VARDATA(data));
         for (Size i = 0; i < (VARSIZE(data) - VARHDRSZ) / sizeof(Run); i++) {
             if (runs[i].first_origin + runs[i].rows > MaxHeapTuplesPerPage + 1)
@@ -149,6 +151,7 @@ void Places::set(ItemPointer origin, ItemPointerData place) {
 void Places::flush() {
     put_page_away();
     page = kNoPage;
+    first_new_page = PG_INT64_MAX;
     if (writer != nullptr) writer->flush();
     see_own_writes();
 }

@@ -35,7 +35,8 @@ struct Places {
     Relation table;
     Oid index;
     RowWriter* writer;
-    int64 page;  // the one in hand
+    int64 page;            // the one in hand
+    int64 first_new_page;  // until the next flush, none from here on is looked for
     bool is_changed;
     ItemPointerData stored_at;  // of its row in `table`, if it has one
     ItemPointerData places[MaxHeapTuplesPerPage + 1];

@@ -104,6 +104,7 @@ void copy_pages(const Round& round, int64 pages) {
     if (first == CopyHeader::kComplete || pages <= 0) return;
     const bool is_last = pages >= static_cast<int64>(round.reader->pages) - first;
     const BlockNumber end = is_last ? round.reader->pages : first + static_cast<BlockNumber>(pages);
+    round.copy->places->first_new_page = first;
     round.reader->scan(first, end, [&](const Version& version) { add_version(round, version); });
     round.writer->flush();
     round.copy->places->flush();

@@ -13,18 +13,18 @@ struct RowWriter {
     EState* state;
     ResultRelInfo* indexes;
     MemoryContext batch_memory;
+    BulkInsertState bulk;    // null for small loads: from PostgreSQL 16 each leaves empty pages
     BlockNumber first_page;  // the lowest that got a row
     int waiting_rows;
     Size waiting_bytes;
     TupleTableSlot* slots[kBatchRows];
 
     static RowWriter* open(Relation table);
-    void close();
 
-    // Writes the rows of a query on `source`, which runs under the active snapshot. `argument` is
-    // its $1.
-    void write_query(Oid source, const char* query, Oid argument_type = InvalidOid,
-                     Datum argument = 0);
+    // For one large load of a file that is new in this subtransaction. Its rows are frozen, so that
+    // no reader has to change their pages again, and they take few of the server's buffers.
+    static RowWriter* open_new(Relation table);
+    void close();
 
     // These two write by the next flush().
     void add(Datum* values, bool* nulls);

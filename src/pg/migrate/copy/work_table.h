@@ -30,7 +30,8 @@ struct WorkTable {
 };
 Oid create_work_table(const WorkTable& table);
 
-// Adds an index that is neither built nor maintained until it is reindexed.
+// Such an index is neither used nor maintained until it is reindexed.
+void mark_unbuilt(Oid index);
 Oid add_unbuilt_index(Oid table, IndexStmt* definition);
 
 // Adds a unique index on one column, and builds it if asked to.

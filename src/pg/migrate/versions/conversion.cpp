@@ -46,6 +46,25 @@ bool reads_any(Node* expression, const Bitmapset* columns) {
     return false;
 }
 
+// A query that only picks among its subquery's values needs no step of its own.
+Query* merged_with_subquery(Query* query) {
+    const Query* inner = linitial_node(RangeTblEntry, query->rtable)->subquery;
+    if (inner == nullptr || !is_plain(inner) || query->jointree->quals != nullptr) return query;
+    List* picked = NIL;
+    for (const auto* entry : Each<TargetEntry>{query->targetList}) {
+        if (IsA(entry->expr, Var) && castNode(Var, entry->expr)->varattno > 0)
+            picked = lappend(picked,
+                             list_nth(inner->targetList, castNode(Var, entry->expr)->varattno - 1));
+        else if (!contain_var_clause(as_node(entry->expr)))
+            picked = lappend(picked, shallow_copy(entry));
+        else
+            return query;
+    }
+    Query* merged = shallow_copy(inner);
+    merged->targetList = picked;
+    return merged;
+}
+
 }  // namespace
 
 void require_types(TupleDesc given, Relation target) {
@@ -125,6 +144,7 @@ void Conversion::use_values(List* expressions) {
 
 // A query names its table, and a rename can give that name to another.
 void Conversion::use_query(Query* query, Relation source) {
+    if (is_plain(query)) query = merged_with_subquery(query);
     List* levels = NIL;
     for (Query* level = query; level != nullptr;) {
         if (!is_plain(level)) refuse_query(source);

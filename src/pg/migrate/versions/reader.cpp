@@ -73,8 +73,7 @@ VersionReader* VersionReader::open(Relation table, Snapshot snapshot, Transactio
     self->horizon = later_xid(GetOldestNonRemovableTransactionId(table), freeze_before);
     self->newest_lost = InvalidTransactionId;
     self->pages = RelationGetNumberOfBlocks(table);
-    const bool is_large = self->pages > static_cast<BlockNumber>(NBuffers) / 4;
-    self->strategy = is_large ? GetAccessStrategy(BAS_BULKREAD) : nullptr;
+    self->strategy = GetAccessStrategy(BAS_BULKREAD);
     return self;
 }
 

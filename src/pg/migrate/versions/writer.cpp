@@ -11,6 +11,18 @@ constexpr Size kEmptyPageRoom = BLCKSZ - SizeOfPageHeaderData;
 
 constexpr int kToastOptions = HEAP_INSERT_SKIP_FSM | HEAP_INSERT_NO_LOGICAL;
 
+// One ring of buffers for the session. A batch is smaller than a ring, so with one for each, a large
+// copy would push the application's pages out of the server's cache.
+BufferAccessStrategy write_ring() {
+    static BufferAccessStrategy ring = nullptr;
+    if (ring == nullptr) {
+        MemoryContext caller = MemoryContextSwitchTo(TopMemoryContext);
+        ring = GetAccessStrategy(BAS_BULKWRITE);
+        MemoryContextSwitchTo(caller);
+    }
+    return ring;
+}
+
 // Gives a row an xmax, or with none leaves it as the server leaves an insertion that it takes back.
 // Returns a copy of it if it has TOAST values to go the same way.
 HeapTuple end_row(const PageEdit& edit, OffsetNumber offset, TransactionId xmax, bool was_updated) {
@@ -93,7 +105,7 @@ VersionWriter* VersionWriter::open(Relation table) {
     self->state = CreateExecutorState();
     self->page_memory =
         AllocSetContextCreate(self->state->es_query_cxt, "snowflake page", ALLOCSET_DEFAULT_SIZES);
-    self->strategy = GetAccessStrategy(BAS_BULKWRITE);
+    self->strategy = write_ring();
     self->go_to_end();
     return self;
 }
@@ -128,7 +140,6 @@ void VersionWriter::close() {
     if (toast != nullptr) table_close(toast, NoLock);
     ExecResetTupleTable(state->es_tupleTable, false);
     FreeExecutorState(state);
-    FreeAccessStrategy(strategy);
     pfree(this);
 }
 

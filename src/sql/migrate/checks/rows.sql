@@ -102,8 +102,8 @@ BEGIN
         CASE k.bad_time WHEN 'clamp' THEN 'warning' ELSE 'blocker' END, 'bad_time',
         _snowflake.column_name(k.tbl, coalesce(k.time_from, k.col)), ARRAY[k.number],
         format('SELECT concat(id, %L, coalesce(at::text, %L)) '
-               'FROM (SELECT k.%I AS id, %s AS at FROM %s k OFFSET 0) timed '
-               'WHERE id IS NOT NULL AND (at BETWEEN %s AND clock_timestamp()) IS NOT TRUE',
+               'FROM (SELECT k.%I AS id, %s AS at FROM %s k) timed WHERE id IS NOT NULL AND '
+               '(at <@ (SELECT tstzrange(%s, greatest(%6$s, clock_timestamp()), ''[]''))) IS NOT TRUE',
                ' at ', 'NULL', k.col, _snowflake.time_sql(k, clock_timestamp()), k.tbl, _snowflake.time_literal(epoch)),
         format('the time is NULL, before the layout''s epoch (%s) or in the future in', epoch),
         '; bad_time => ''clamp'' gives early rows the epoch and the others the time of the migration');

@@ -10,10 +10,16 @@ BEGIN
     -- A migration that was stopped after its swap has left work tables, which this one must not take for its own.
     PERFORM _snowflake.drop_unused_work_tables(job);
     run.pace := pace;
+    run.all_work := 0;
+    run.keeps_numbers := false;
     run.attempts := 0;
     run.reviews := 0;
     run.claimed := '{}';
-    RETURN _snowflake.copy_enter(_snowflake.copy_claim(run, tables), 'review');
+    run := _snowflake.copy_claim(run, tables);
+    UPDATE _snowflake.state s SET details = s.details #- '{forecast,at}'  -- which an earlier call made
+    WHERE s.details ? 'forecast' AND (s.tbl = ANY (run.claimed)
+                                      OR s.tbl IN (SELECT r.tbl FROM _snowflake.copy_records(run.claimed) r));
+    RETURN _snowflake.copy_enter(run, 'review');
 END
 $$;
 
@@ -22,10 +28,12 @@ LANGUAGE plpgsql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     run.stage := stage;
     run.place := 1;
+    run.is_map_new := false;
     run.slow_rounds := 0;
     run.least_changes := NULL;
     IF stage IN ('review', 'fill') THEN
         run.rows_before := 0;
+        run.rows_in_hand := 0;
         run.highest_keys := NULL;
         run.bare_logs := NULL;
         run.awaited := NULL;
@@ -40,13 +48,7 @@ RETURNS _snowflake.copy_run LANGUAGE plpgsql SET search_path = pg_catalog, pg_te
 BEGIN
     IF run.place > cardinality(plan.sources) THEN
         run.bare_logs := _snowflake.start_bare_logs(plan);
-        IF plan.sources = '{}' THEN
-            run.awaited := '{}';
-        ELSE
-            run.awaited := NULL;
-            PERFORM _snowflake.announce_progress(run.pace, run.rows_before, run.rows_before);
-        END IF;
-        PERFORM _snowflake.copy_record_progress((plan.m).job, 'catch up', run.rows_before, run.rows_before);
+        run.awaited := CASE WHEN plan.sources = '{}' THEN '{}'::text[] END;
         RETURN _snowflake.copy_enter(run, 'recount');
     END IF;
     run.pace := _snowflake.pause_between_batches(run.pace);
@@ -107,6 +109,9 @@ EXCEPTION
         END IF;
         GET STACKED DIAGNOSTICS detail = PG_EXCEPTION_DETAIL;
         run := _snowflake.copy_retry(plan, run, SQLERRM, detail);
+    WHEN SQLSTATE 'SF002' THEN  -- from require_new_id_index()
+        run.keeps_numbers := true;
+        run := CASE stage WHEN 'map' THEN run ELSE _snowflake.copy_enter(run, 'map') END;
     WHEN OTHERS THEN
         IF _snowflake.is_any_dropped(run.claimed || run.tasks) THEN
             run := _snowflake.copy_after_drop(run);
@@ -159,7 +164,7 @@ BEGIN
             plan.sources := result.sources;
             part := _snowflake.repeated_stages_part(plan);
         END IF;
-        run := result.run;
+        run := _snowflake.copy_report(part, result.run, run.stage);
         COMMIT;
     END LOOP;
 END

@@ -13,6 +13,23 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     SELECT format('_snowflake.look_up(%L, old_id, -1::pg_catalog.int8) = -1', k.map)
 $$;
 
+-- Whether a map's column has its index: 1 for the old keys, 2 for the new IDs.
+CREATE FUNCTION _snowflake.is_map_indexed(map regclass, col int) RETURNS boolean
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT EXISTS (SELECT FROM pg_index i WHERE i.indrelid = map AND i.indkey[0] = col AND i.indisvalid)
+$$;
+
+-- copy_next() catches this, and has the index built. It is VOLATILE so that the planner does not call it.
+CREATE FUNCTION _snowflake.require_new_id_index(map regclass) RETURNS boolean
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF NOT _snowflake.is_map_indexed(map, 2) THEN
+        RAISE SQLSTATE 'SF002' USING MESSAGE = format('%s has no index on its new IDs', map);
+    END IF;
+    RETURN true;
+END
+$$;
+
 -- Whether an index of each table gives the column's highest value at once.
 CREATE FUNCTION _snowflake.leads_an_index(rels regclass[], col name) RETURNS boolean
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
@@ -81,7 +98,8 @@ LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
         SELECT s
         FROM (SELECT k.number, array_agg(f.rel ORDER BY f.rel) AS rels,
                      CASE WHEN NOT f.is_key THEN _snowflake.orphan_entries_query(
-                         k, _snowflake.old_ids_sql(k, f, 'written m'), _snowflake.may_lack_sql(k)) END AS orphans
+                         k, _snowflake.old_ids_sql(k, f, 'written m'), _snowflake.may_lack_sql(k),
+                         format('_snowflake.require_new_id_index(%L)', k.map)) END AS orphans
               FROM unnest((m.job).keys) k JOIN unnest(m.family) f ON f.key_number = k.number
               JOIN pg_class c ON c.oid = f.rel AND c.relkind = 'r'
               WHERE f.is_key OR f.remaps AND _snowflake.rounds_keep_map(k)

@@ -4,27 +4,22 @@ CREATE FUNCTION _snowflake.copy_start_log(plan _snowflake.copy_plan, run _snowfl
 RETURNS _snowflake.copy_run LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     source _snowflake.copy_source := plan.sources[run.place];
-    rows bigint;
 BEGIN
     IF source.rel IS NULL THEN
-        RETURN _snowflake.copy_enter(run, 'map');
+        RETURN _snowflake.copy_enter(_snowflake.with_maps_counted(plan, run), 'map');
     END IF;
-    rows := _snowflake.estimate_rows(source.rel);
+    run := _snowflake.with_source_counted(run, source.rel);
+    IF run.all_work > 0.2 THEN
+        PERFORM _snowflake.start_write_back(source.rel);
+    END IF;
     IF NOT source.is_view AND (_snowflake.copy_status(source.rel)).design IS NULL THEN
         PERFORM _snowflake.stop_vacuum(ARRAY[source.rel]);
         PERFORM _snowflake.lock(_snowflake.one_try((plan.m).job), ARRAY[source.rel], 'SHARE ROW EXCLUSIVE');
         PERFORM _snowflake.copy_watch(source.rel, source.design);
     END IF;
-    run.source_rows[run.place] := rows;
     run.place := run.place + 1;
     RETURN run;
 END
-$$;
-
-CREATE FUNCTION _snowflake.unbuilt_indexes(work_table text) RETURNS regclass[]
-LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
-    SELECT ARRAY(SELECT i.indexrelid FROM pg_index i
-                 WHERE i.indrelid = work_table::regclass AND NOT i.indisvalid ORDER BY 1)
 $$;
 
 CREATE FUNCTION _snowflake.build_index(job _snowflake.job, source regclass, index regclass) RETURNS void
@@ -70,8 +65,6 @@ CREATE FUNCTION _snowflake.copy_fill(plan _snowflake.copy_plan, run _snowflake.c
 RETURNS _snowflake.copy_run LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     source _snowflake.copy_source := plan.sources[run.place];
-    total bigint := (SELECT coalesce(sum(n), 0) FROM unnest(run.source_rows) n);
-    reported_at timestamptz := (run.pace).reported_at;
     before record;
     batch record;
     after record;
@@ -84,19 +77,20 @@ BEGIN
         END IF;
     END IF;
     SELECT * INTO before FROM _snowflake.copy_status(source.rel);
+    IF (run.pace).first_at IS NULL THEN
+        run.pace.first_rows := run.rows_before + before.rows;
+        run.pace.first_at := clock_timestamp();
+    END IF;
     IF before.pages_left IS DISTINCT FROM 0 THEN
         batch := _snowflake.next_batch(plan.sources, run);
         run := _snowflake.copy_read(plan, run, batch.sources, batch.pages);
     END IF;
     SELECT * INTO after FROM _snowflake.copy_status(source.rel);
-    total := greatest(total, run.rows_before + after.rows + 1);
-    run.pace := _snowflake.report_progress(run.pace, run.rows_before + before.rows,
-                                           run.rows_before + after.rows, total);
-    IF (run.pace).reported_at > reported_at THEN
-        PERFORM _snowflake.copy_record_progress((plan.m).job, 'copy', run.rows_before + after.rows, total);
-    END IF;
+    run := _snowflake.with_work_left(run, source.rel, after.pages_left);
+    run.rows_in_hand := after.rows;
     IF after.pages_left = 0 THEN
         run.rows_before := run.rows_before + after.rows;
+        run.rows_in_hand := 0;
         run.stage := 'index';
     END IF;
     RETURN run;
@@ -116,9 +110,12 @@ BEGIN
     END IF;
     IF cardinality(unbuilt) > 0 THEN
         PERFORM _snowflake.build_index((plan.m).job, source.rel, unbuilt[1]);
+        run.pace.work_done := (run.pace).work_done + run.step_work;
     END IF;
+    run.source_work[run.place] := run.step_work * greatest(cardinality(unbuilt) - 1, 0);
     IF cardinality(unbuilt) <= 1 THEN
         run.place := run.place + 1;
+        run.step_work := 0;
         run.stage := 'fill';
     END IF;
     RETURN run;

@@ -133,15 +133,6 @@ BEGIN
 END
 $$;
 
--- A shadow migration keeps its own phase while it is copied.
-CREATE FUNCTION _snowflake.copy_record_progress(job _snowflake.job, new_phase text, done bigint, total bigint)
-RETURNS void LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
-    UPDATE _snowflake.state s
-    SET phase = CASE s.method WHEN 'copy' THEN new_phase ELSE s.phase END, rows_done = done, rows_total = total,
-        updated_at = clock_timestamp()
-    FROM unnest(job.keys) k WHERE (s.tbl, s.key) = (k.tbl, k.col)
-$$;
-
 -- Forgets the migration that a table is part of, and returns its job. Its work tables are then unused.
 CREATE FUNCTION _snowflake.copy_abort(tbl regclass) RETURNS _snowflake.job
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$

@@ -56,8 +56,14 @@ CREATE TYPE _snowflake.copy_run AS (
     place         int,      -- the source in hand
     pace          _snowflake.pace,
     rows_before   bigint,   -- in the copies before that one
+    rows_in_hand  bigint,   -- in its own, until that is full
     source_rows   bigint[], -- estimates
-    is_map_new    boolean,
+    source_work   float8[], -- what is left of each; these four are for progress.sql
+    map_work      float8[], -- the same for each key's four steps
+    step_work     float8,   -- of the next step, if that is no batch
+    all_work      float8,
+    is_map_new    boolean,  -- the one in hand
+    keeps_numbers boolean,  -- an orphan has come whose own number could be an ID
     attempts      int,      -- at the present stage's locks
     reviews       int,
     refills       int,      -- returns to the fill stage for a table that was rewritten

@@ -169,15 +169,18 @@ CREATE VIEW @extschema@.snowflake_migrations AS
                 ELSE phase END AS phase,
            rows_done, rows_total,
            CASE WHEN phase IN ('widened', 'done') THEN 100.0
+                WHEN forecast.progress IS NOT NULL THEN forecast.progress
                 WHEN rows_total > 0 AND rows_done IS NOT NULL
                 THEN least(100.0, pg_catalog.round(100.0 * rows_done::numeric / rows_total::numeric, 1))
            END AS progress,
            first_id, _snowflake.next_command(tbl, key, method, phase, details) COLLATE "default" AS next_command,
            (coalesce(record->'pending'::text, record->'options'::text)->>'layout'::text)::@extschema@.snowflake_layout
                AS layout,
-           started_at, updated_at
-    FROM _snowflake.state
+           started_at, updated_at, forecast.time_left
+    FROM _snowflake.state, _snowflake.read_forecast(
+        CASE WHEN phase IN ('backfill', 'ready', 'copy', 'catch up') THEN details->'forecast'::text END,
+        CASE WHEN details ? 'forecast'::text THEN _snowflake.claimant(tbl) IS NOT NULL END) forecast
     UNION ALL
-    SELECT tbl, key, NULL, NULL, NULL, NULL, NULL, first_id, NULL, NULL, NULL, NULL FROM _snowflake.first_ids;
+    SELECT tbl, key, NULL, NULL, NULL, NULL, NULL, first_id, NULL, NULL, NULL, NULL, NULL FROM _snowflake.first_ids;
 COMMENT ON VIEW @extschema@.snowflake_migrations IS
     'Key migrations of the tables that you own, and the first generated ID of the keys that you may read';

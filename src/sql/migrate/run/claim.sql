@@ -6,13 +6,6 @@ CREATE FUNCTION _snowflake.try_claim(rel regclass, past_commit boolean) RETURNS 
 CREATE FUNCTION _snowflake.release_claim(rel regclass) RETURNS void
     AS 'MODULE_PATHNAME_migrate', 'snowflake_release_claim' LANGUAGE c STRICT;
 
--- 21326 is kClaimSubId in src/pg/migrate/locks.cpp.
-CREATE FUNCTION _snowflake.claimant(tbl regclass) RETURNS int
-LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
-    SELECT min(l.pid) FROM pg_locks l JOIN pg_database d ON d.oid = l.database
-    WHERE (l.locktype, l.objid, l.objsubid, d.datname) = ('object', tbl::oid, 21326, current_database())
-$$;
-
 -- A claim that is taken past_commit lasts until release_claims(), an error or the end of the session. It waits a
 -- moment, for the backend of a client that has just been stopped.
 CREATE FUNCTION _snowflake.claim(tables regclass[], past_commit boolean) RETURNS void

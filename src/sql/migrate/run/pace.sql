@@ -4,7 +4,8 @@
 --     pace := pause_between_batches(pace);
 --     CONTINUE WHEN pace.is_paused;
 --     ... one batch ...
---     pace := report_progress(pace, done_before_it, done, total);
+--     pace.work_done := pace.work_done + its work;
+--     ... if is_report_due(pace): pace := announce_progress(pace, rows_done, rows_total, forecast_of(...)) ...
 
 CREATE TYPE _snowflake.pace AS (
     activity    text,         -- 'copy' or 'backfill', as the notices call the work
@@ -15,7 +16,9 @@ CREATE TYPE _snowflake.pace AS (
     mark_lsn    pg_lsn,       -- replicas short of this have been behind since marked_at
     marked_at   timestamptz,
     began_at    timestamptz,  -- of the first batch
-    first_rows  bigint,       -- the rows that were done by then
+    work_done   float8,       -- since then: see ../model/forecast.sql
+    first_rows  bigint,       -- the rows that were done when this call began on rows
+    first_at    timestamptz,  -- which was then
     reported_at timestamptz
 );
 
@@ -34,10 +37,14 @@ BEGIN
     pace.pause := coalesce(pause, '0');
     pace.max_lag := coalesce(max_lag, '10s');
     pace.is_paused := false;
+    pace.work_done := 0;
     pace.reported_at := '-infinity';
     RETURN pace;
 END
 $$;
+
+CREATE FUNCTION _snowflake.start_write_back(rel regclass) RETURNS void
+    AS 'MODULE_PATHNAME_migrate', 'snowflake_start_write_back' LANGUAGE c STRICT;
 
 -- From a sample of about a thousand pages, and so exact for a small table. Children are not counted.
 CREATE FUNCTION _snowflake.estimate_rows(rel regclass) RETURNS bigint
@@ -94,29 +101,36 @@ BEGIN
 END
 $$;
 
+-- Until something has been measured, the machine counts as a usual one.
+CREATE FUNCTION _snowflake.forecast_of(pace _snowflake.pace, total float8, rest float8, step float8 DEFAULT 0)
+RETURNS jsonb LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT jsonb_build_object(
+        'total', total, 'rest', rest, 'step', step, 'done', pace.work_done + least(0.5, total / 20),
+        'spent', greatest(extract(epoch FROM clock_timestamp() - pace.began_at), 0) + least(0.5, total / 20),
+        'at', extract(epoch FROM clock_timestamp()))
+$$;
+
+CREATE FUNCTION _snowflake.is_report_due(pace _snowflake.pace) RETURNS boolean
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT clock_timestamp() > pace.reported_at + interval '500 ms'
+$$;
+
 -- snowflake-migrate draws its progress bar from this line.
-CREATE FUNCTION _snowflake.announce_progress(pace _snowflake.pace, done bigint, total bigint) RETURNS void
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+CREATE FUNCTION _snowflake.announce_progress(pace _snowflake.pace, done bigint, total bigint, forecast jsonb)
+RETURNS _snowflake.pace LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    rate numeric := (done - pace.first_rows) / greatest(extract(epoch FROM clock_timestamp() - pace.began_at), 0.001);
+    present record := _snowflake.read_forecast(forecast, is_running => true);
+    seconds numeric := greatest(extract(epoch FROM clock_timestamp() - pace.first_at), 0.001);
 BEGIN
-    RAISE NOTICE '%: % (% of % rows), % rows/s, % left', pace.activity,
-        concat(CASE WHEN done >= total THEN 100 ELSE 100 * done / total END, '%'), done, total,
-        round(greatest(rate, 0)),
-        CASE WHEN done >= total THEN '00:00:00' WHEN rate <= 0 THEN '--:--:--'
-             ELSE to_char(make_interval(secs => ceil((total - done) / rate)::float8), 'HH24:MI:SS') END;
+    RAISE NOTICE '%: % (% of % rows), % rows/s, % left', pace.activity, concat(trunc(present.progress), '%'), done,
+        total, round(greatest((done - pace.first_rows) / seconds, 0)),
+        coalesce(to_char(present.time_left, 'HH24:MI:SS'), '--:--:--');
+    pace.reported_at := clock_timestamp();
+    RETURN pace;
 END
 $$;
 
--- Runs after each batch, and announces at most twice a second.
-CREATE FUNCTION _snowflake.report_progress(pace _snowflake.pace, done_before bigint, done bigint, total bigint)
-RETURNS _snowflake.pace LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
-BEGIN
-    pace.first_rows := coalesce(pace.first_rows, done_before);
-    IF clock_timestamp() > pace.reported_at + interval '500 ms' THEN
-        PERFORM _snowflake.announce_progress(pace, done, total);
-        pace.reported_at := clock_timestamp();
-    END IF;
-    RETURN pace;
-END
+CREATE FUNCTION _snowflake.announce_end(pace _snowflake.pace, rows bigint) RETURNS void
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT _snowflake.announce_progress(pace, rows, rows, _snowflake.forecast_of(pace, total => 1, rest => 0))
 $$;

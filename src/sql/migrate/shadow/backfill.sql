@@ -102,14 +102,22 @@ CREATE FUNCTION _snowflake.shadow_record_batch(k _snowflake.key, pass _snowflake
 RETURNS _snowflake.pace LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     passed bigint := _snowflake.shadow_rows_passed(moved) - _snowflake.shadow_rows_passed(cursor);
-    done bigint;
-    total bigint;
+    row_work CONSTANT float8 := 1e-5;
+    pace _snowflake.pace := pass.pace;
+    now record;
 BEGIN
+    pace.work_done := pace.work_done + passed * row_work;
     UPDATE _snowflake.state s
-    SET details = jsonb_set(s.details, ARRAY['cursors', pass.rel::text], moved), updated_at = clock_timestamp(),
-        rows_done = s.rows_done + passed
-    WHERE s.tbl = k.tbl AND s.key = k.col RETURNING s.rows_done, s.rows_total INTO done, total;
-    RETURN _snowflake.report_progress(pass.pace, done - passed, done, total);
+    SET details = jsonb_set(s.details, ARRAY['cursors', pass.rel::text], moved) || jsonb_build_object(
+            'forecast', _snowflake.forecast_of(pace, s.rows_total * row_work,
+                                               greatest(s.rows_total - s.rows_done - passed, 0) * row_work)),
+        updated_at = clock_timestamp(), rows_done = s.rows_done + passed
+    WHERE s.tbl = k.tbl AND s.key = k.col
+    RETURNING s.rows_done, s.rows_total, s.details->'forecast' AS forecast INTO now;
+    pace.first_rows := coalesce(pace.first_rows, now.rows_done - passed);
+    pace.first_at := pace.began_at;
+    RETURN CASE WHEN _snowflake.is_report_due(pace)
+                THEN _snowflake.announce_progress(pace, now.rows_done, now.rows_total, now.forecast) ELSE pace END;
 END
 $$;
 
@@ -183,7 +191,7 @@ BEGIN
     JOIN _snowflake.shadow_triggers(present) sync USING (rel),
     _snowflake.shadow_current_cursor(present->'cursors'->(t.rel::text), t.rel, sync.stamp) cursor
     WHERE t.kind = 'r';
-    UPDATE _snowflake.state s SET rows_done = totals.done, rows_total = totals.total
+    UPDATE _snowflake.state s SET rows_done = totals.done, rows_total = totals.total, details = s.details - 'forecast'
     WHERE s.tbl = k.tbl AND s.key = k.col;
     PERFORM _snowflake.shadow_advance(k, CASE WHEN totals.rels IS NULL THEN state.phase ELSE 'backfill' END,
                                       jsonb_build_object('cursors', totals.cursors));
@@ -199,7 +207,9 @@ LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     IF state.phase = 'backfill' OR pace.began_at IS NOT NULL THEN
         PERFORM _snowflake.shadow_advance(state.key, 'indexes');
-        PERFORM _snowflake.announce_progress(pace, s.rows_total, s.rows_total)
+        UPDATE _snowflake.state s SET details = s.details - 'forecast'
+        WHERE s.tbl = (state.key).tbl AND s.key = (state.key).col;
+        PERFORM _snowflake.announce_end(pace, s.rows_total)
         FROM _snowflake.state s WHERE s.tbl = (state.key).tbl AND s.key = (state.key).col;
     END IF;
 END

@@ -26,20 +26,28 @@ BEGIN
 END
 $$;
 
--- A query for (old_id, new_id), with one sort. Rows with no time get migration_time.
+-- A query for each row's old_id and its time, `us`, as renumbered_id() takes it. Rows with no time get migration_time.
 --
 -- While the table is being written, a row can be later than any time that is given here. So the query takes the
 -- latest possible time from the clock itself, after its snapshot.
+CREATE FUNCTION _snowflake.timed_keys_query(k _snowflake.key, migration_time timestamptz)
+RETURNS text LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT format(
+'SELECT %2$s AS old_id,
+             _snowflake.microseconds(greatest(least(%3$s, (SELECT clock_timestamp())), %4$s), %4$s) AS us
+      FROM %1$s k WHERE k.%5$I IS NOT NULL',
+        k.tbl, _snowflake.old_id_sql(k, k.col), _snowflake.time_sql(k, migration_time),
+        _snowflake.time_literal((_snowflake.layout_info(k.layout)).epoch), k.col)
+$$;
+
+-- A query for (old_id, new_id), with one sort.
 CREATE FUNCTION _snowflake.map_query(k _snowflake.key, migration_time timestamptz, is_trial boolean DEFAULT false)
 RETURNS text LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     SELECT format(
-'SELECT old_id, _snowflake.renumbered_id(us, %1$L, %2$L, %3$L, %4$L) OVER (ORDER BY us, old_id) AS new_id
-FROM (SELECT %5$s AS old_id,
-             _snowflake.microseconds(greatest(least(%6$s, (SELECT clock_timestamp())), %7$s), %7$s) AS us
-      FROM %1$s k WHERE k.%8$I IS NOT NULL) timed',
+'SELECT old_id, _snowflake.renumbered_id(us, %L, %L, %L, %L) OVER (ORDER BY us, old_id) AS new_id
+FROM (%s) timed',
         k.tbl, k.layout, CASE WHEN is_trial THEN _snowflake.worker_of(k) ELSE k.worker END, is_trial,
-        _snowflake.old_id_sql(k, k.col), _snowflake.time_sql(k, migration_time),
-        _snowflake.time_literal((_snowflake.layout_info(k.layout)).epoch), k.col)
+        _snowflake.timed_keys_query(k, migration_time))
 $$;
 
 -- The table that has the old values of a renumbered key's orphans (orphans.sql); NULL if there is none.

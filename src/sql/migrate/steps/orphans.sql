@@ -117,7 +117,9 @@ END
 $$;
 
 -- A query for the entries that the map lacks for `old_ids`, a query. `condition` is a further one on o.old_id.
-CREATE FUNCTION _snowflake.orphan_entries_query(k _snowflake.key, old_ids text, condition text DEFAULT 'true')
+-- `may_search` is evaluated before a number is looked for among the map's new IDs, and is true or fails.
+CREATE FUNCTION _snowflake.orphan_entries_query(
+    k _snowflake.key, old_ids text, condition text DEFAULT 'true', may_search text DEFAULT 'true')
 RETURNS text LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     entries text := format(
@@ -130,9 +132,9 @@ BEGIN
     END IF;
     RETURN format(
         'SELECT old_id, CASE WHEN new_id IS NULL THEN _snowflake.nextval(%L) WHEN NOT %s THEN new_id '
-        'WHEN NOT EXISTS (SELECT FROM %s m WHERE m.new_id = e.new_id) THEN new_id '
+        'WHEN NOT %s THEN NULL WHEN NOT EXISTS (SELECT FROM %s m WHERE m.new_id = e.new_id) THEN new_id '
         'WHEN _snowflake.refuse_row(%L || new_id) THEN NULL END FROM (%s OFFSET 0) e',
-        k.layout, _snowflake.could_be_mapped_sql(k, 'new_id'), k.map,
+        k.layout, _snowflake.could_be_mapped_sql(k, 'new_id'), may_search, k.map,
         format('a reference with no parent would come to mean the row of %s that has the new ID ', k.tbl), entries);
 END
 $$;

@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "pg/migrate/versions/conversion.h"
 
 #include "pg/migrate/attempt.h"
@@ -214,6 +216,23 @@ void Conversion::check(TupleTableSlot* row) {
     }
 }
 
+// As heap_form_tuple(), but a row of usual size takes no allocation, which is much of its cost.
+HeapTuple Conversion::form_row(const TupleTableSlot* values) {
+    TupleDesc columns = RelationGetDescr(target);
+    bool* nulls = values->tts_isnull;
+    const bool has_null = std::find(nulls, nulls + columns->natts, true) != nulls + columns->natts;
+    const Size start = MAXALIGN(SizeofHeapTupleHeader + (has_null ? BITMAPLEN(columns->natts) : 0));
+    const Size bytes = heap_compute_data_size(columns, values->tts_values, nulls);
+    if (start + bytes > sizeof room) return heap_form_tuple(columns, values->tts_values, nulls);
+    auto* header = static_cast<HeapTupleHeader>(memset(room.data, 0, start + bytes));
+    HeapTupleHeaderSetNatts(header, columns->natts);
+    header->t_hoff = static_cast<uint8>(start);
+    heap_fill_tuple(columns, values->tts_values, nulls, room.data + start, bytes,
+                    &header->t_infomask, has_null ? header->t_bits : nullptr);
+    formed = {static_cast<uint32>(start + bytes), {}, InvalidOid, header};
+    return &formed;
+}
+
 // A past version's TOAST values are fetched here, since VACUUM may have just taken them.
 HeapTuple Conversion::convert(const Version& version, const char** error) {
     MemoryContextReset(memory());
@@ -223,7 +242,7 @@ HeapTuple Conversion::convert(const Version& version, const char** error) {
     const auto form = [&] {
         TupleTableSlot* values = run_steps(version);
         if (version.fate == Fate::kLive) check(values);
-        row = heap_form_tuple(columns, values->tts_values, values->tts_isnull);
+        row = form_row(values);
         if (version.fate == Fate::kPast && HeapTupleHasExternal(row))
             row = toast_flatten_tuple(row, columns);
     };

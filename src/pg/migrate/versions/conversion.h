@@ -13,6 +13,8 @@ struct Conversion {
     List* steps;  // each a condition that must hold, and the values that the next one reads
     Relation target;
     List* checks;  // the target's, which only live rows must pass
+    HeapTupleData formed;  // the last row, if that fitted into `room`
+    PGAlignedBlock room;
 
     static Conversion* open(Oid table, TupleDesc columns, Relation target);
     void close();
@@ -35,6 +37,7 @@ private:
     TupleDesc add_step(List* expressions, Node* condition);
     TupleTableSlot* run_steps(const Version& version);
     void check(TupleTableSlot* row);
+    HeapTuple form_row(const TupleTableSlot* values);
 };
 
 // Fails unless rows with the columns `given` fit the table.

@@ -97,6 +97,7 @@ void take_header(HeapTupleHeader header, const HeapTupleHeaderData* origin) {
 VersionWriter* VersionWriter::open(Relation table) {
     auto* self = static_cast<VersionWriter*>(palloc0(sizeof(VersionWriter)));
     self->table = table;
+    self->held_end = self->held.data;
     treat_as_shared(table);
     if (OidIsValid(table->rd_rel->reltoastrelid)) {
         self->toast = table_open(table->rd_rel->reltoastrelid, ShareUpdateExclusiveLock);
@@ -181,14 +182,14 @@ void VersionWriter::add(HeapTuple row, const Version& origin) {
         flush();
         start_page(page + 1);
     }
-    MemoryContext caller = MemoryContextSwitchTo(page_memory);
-    row = heap_copytuple(row);
-    MemoryContextSwitchTo(caller);
     room -= bytes;
-    ItemPointerSet(&row->t_self, page, static_cast<OffsetNumber>(++page_rows));
-    take_header(row->t_data, origin.row.t_data);
-    row->t_data->t_ctid = origin.was_updated() ? origin.row.t_data->t_ctid : row->t_self;
-    waiting[waiting_rows++] = {row, origin.row.t_self, origin.fate};
+    auto* header = static_cast<HeapTupleHeader>(memcpy(held_end, row->t_data, row->t_len));
+    held_end += MAXALIGN(row->t_len);
+    ItemPointerData place;
+    ItemPointerSet(&place, page, static_cast<OffsetNumber>(++page_rows));
+    take_header(header, origin.row.t_data);
+    header->t_ctid = origin.was_updated() ? origin.row.t_data->t_ctid : place;
+    waiting[waiting_rows++] = {{row->t_len, place, InvalidOid, header}, origin.row.t_self, origin.fate};
     if (HeapTupleHasExternal(row)) flush();
 }
 
@@ -197,7 +198,7 @@ void VersionWriter::flush() {
     MemoryContext caller = MemoryContextSwitchTo(page_memory);
     const PageEdit edit = PageEdit::begin(table, page, strategy);
     for (int i = 0; i < waiting_rows; i++) {
-        HeapTuple row = waiting[i].row;
+        HeapTuple row = &waiting[i].row;
         if (PageAddItem(edit.page, reinterpret_cast<Item>(row->t_data), row->t_len,
                         row->t_self.ip_posid, true, true) == InvalidOffsetNumber)
             elog(ERROR, "could not add a row to \"%s\"", RelationGetRelationName(table));
@@ -205,7 +206,7 @@ void VersionWriter::flush() {
             edit.prune_after(HeapTupleHeaderGetRawXmax(row->t_data));
     }
     edit.finish();
-    end = waiting[waiting_rows - 1].row->t_self;
+    end = waiting[waiting_rows - 1].row.t_self;
 
     const bool has_index =
         indexes != nullptr &&
@@ -213,7 +214,8 @@ void VersionWriter::flush() {
                     indexes->ri_IndexRelationInfo + indexes->ri_NumIndices,
                     [](const IndexInfo* index) { return index->ii_ReadyForInserts; });
     for (int i = 0; i < waiting_rows; i++) {
-        auto& [row, origin, fate] = waiting[i];
+        auto& [written, origin, fate] = waiting[i];
+        HeapTuple row = &written;
         if (has_index) {
             ExecStoreHeapTuple(row, slot, false);
             slot->tts_tableOid = RelationGetRelid(table);
@@ -228,6 +230,7 @@ void VersionWriter::flush() {
     MemoryContextSwitchTo(caller);
     MemoryContextReset(page_memory);
     waiting_rows = 0;
+    held_end = held.data;
 }
 
 // The xmin tells two versions at one address apart: the first is not freed before its transaction

@@ -11,7 +11,7 @@ struct VersionWriter {
     using Listener = void (*)(void* context, ItemPointer origin, ItemPointer place, Fate fate);
 
     struct Waiting {
-        HeapTuple row;
+        HeapTupleData row;
         ItemPointerData origin;
         Fate fate;
     };
@@ -31,6 +31,8 @@ struct VersionWriter {
     void* listener_context;
     int waiting_rows;
     Waiting waiting[MaxHeapTuplesPerPage];
+    PGAlignedBlock held;  // their bytes
+    char* held_end;
 
     // The caller keeps other writers and VACUUM out. Leaves the indexes alone.
     static VersionWriter* open(Relation table);

@@ -9,14 +9,10 @@ locks to just before its commit. Memory is the backend's peak of private memory.
 figures are medians of three runs.
 """
 
-import re
-import signal
 import statistics
-import subprocess
-import time
 
-from bench.memory import PeakMemory
-from harness import BINDIR, one
+from bench.under_load import REPACK, SETTINGS, fresh_copy, measure
+from harness import one
 
 SCHEMA = """
 CREATE EXTENSION pg_repack;
@@ -51,7 +47,6 @@ TRANSACTIONS = [
     f"DELETE FROM item WHERE {NEW_ITEM};\nCOMMIT;",
 ]
 
-REPACK = ["pg_repack", "--no-order", "--no-kill-backend"]
 CASES = {
     "pg_repack, one table": [*REPACK, "-t", "item"],
     "one key": ["snowflake-migrate", "item"],
@@ -63,69 +58,16 @@ SIZE = """SELECT sum(pg_total_relation_size(t))::float8
           FROM unnest('{item,buyer,shop}'::regclass[]) t"""
 
 
-class Load:
-    """Runs pgbench within a `with` block; then has the failures and the longest delay."""
-
-    def __init__(self, server, name, rows):
-        self.server, self.name = server, name
-        self.command = [BINDIR / "pgbench", "-n", "-c4", "-R400", "-T36000", "-Msimple", "-l",
-                        f"--log-prefix={server.dir / 'writes'}", name]
-        for number, script in enumerate(TRANSACTIONS):
-            path = server.dir / f"transaction{number}.sql"
-            path.write_text(f"\\set n random(1, {max(rows // 100, 1)})\n{script}\n")
-            self.command.insert(1, f"--file={path}")
-
-    def __enter__(self):
-        self.log_start = len(self.server.log())
-        self.process = subprocess.Popen(self.command, env=self.server.client_env(),
-                                        stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-        time.sleep(0.2)
-        return self
-
-    def __exit__(self, *_):
-        time.sleep(0.2)
-        self.failures = self.server.log()[self.log_start:].count("pgbench ERROR:")
-        self.process.send_signal(signal.SIGALRM)  # as when its time is up, so that it ends its log
-        self.process.wait()
-        delays_us = []
-        for path in self.server.dir.glob("writes.*"):
-            for fields in map(str.split, path.read_text().splitlines()):
-                if len(fields) > 6 and fields[2].isdigit():  # Ctrl-C cuts the last line
-                    delays_us.append(int(fields[2]) - int(fields[6]))
-            path.unlink()
-        self.longest_ms = max(delays_us) / 1000
-
-
-def command_pids(conn):
-    return [pid for pid, in conn.execute(
-        "SELECT pid FROM pg_stat_activity WHERE backend_type = 'client backend'"
-        " AND application_name IN ('snowflake-migrate', 'pg_repack')")]
-
-
-def fresh_copy(server, template):
-    server.psql(f"DROP DATABASE IF EXISTS work; CREATE DATABASE work TEMPLATE {template};"
-                "CHECKPOINT")
-    return server.connect("work")
-
-
-def measure(server, template, rows, command):
-    with fresh_copy(server, template) as conn, Load(server, "work", rows) as load:
-        start_lsn, start = one(conn, "SELECT pg_current_wal_lsn()::text"), time.perf_counter()
-        with PeakMemory(lambda: command_pids(conn)) as memory:
-            output = server.run(*command, "-d", "work").stdout
-            seconds = time.perf_counter() - start
-        wal = one(conn, "SELECT (pg_current_wal_lsn() - %s::pg_lsn)::float8", [start_lsn])
-        size = one(conn, SIZE)
-    swap = re.search(r"swapped in (\d+) ms", output)
-    return {"time, s": seconds, "WAL, MB": wal / 2 ** 20, "longest write, ms": load.longest_ms,
-            "failed": load.failures, "size": size, "memory, MB": memory.megabytes,
-            "swap, ms": int(swap[1]) if swap else 0}
+def measure_case(server, template, rows, command):
+    scripts = [f"\\set n random(1, {max(rows // 100, 1)})\n{script}" for script in TRANSACTIONS]
+    with fresh_copy(server, template) as conn:
+        return {**measure(server, conn, scripts, command), "size": one(conn, SIZE)}
 
 
 def measure_all(bench, server, rows):
     template = server.create_database()
     server.psql(SCHEMA.format(rows=rows), template)
-    runs = [{name: measure(server, template, rows, command) for name, command in CASES.items()}
+    runs = [{name: measure_case(server, template, rows, command) for name, command in CASES.items()}
             for _ in range(3 if rows < 5_000_000 else 1)]
     results = {name: {what: statistics.median(run[name][what] for run in runs) for what in figures}
                for name, figures in runs[0].items()}
@@ -153,7 +95,7 @@ def measure_all(bench, server, rows):
 
 
 def run(bench):
-    with bench.server({"log_line_prefix": "%a ", "maintenance_work_mem": "32MB"}) as server:
+    with bench.server({**SETTINGS, "maintenance_work_mem": "32MB"}) as server:
         results = [measure_all(bench, server, rows) for rows in sorted(bench.rows)]
     if len(results) > 1:
         for name in "three keys", "renumbering":

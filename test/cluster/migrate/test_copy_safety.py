@@ -57,6 +57,13 @@ def test_time_from_counts_after_the_empty_map_was_reindexed(server, owner):
     assert one(owner, "SELECT bool_and(snowflake_timestamp(id) = made) FROM t")
 
 
+def test_a_map_that_is_filled_cannot_be_filled_again(server, owner):
+    owner.execute(TABLE)
+    with Held(server, owner, time_from="made"), fails("55000", "has been filled"):
+        owner.execute("SELECT _snowflake.copy_give_ids('t', 1::int2, "
+                      "'SELECT id::bigint, 0::bigint FROM t', 'default', NULL)")
+
+
 def test_a_foreign_key_on_a_polymorphic_column_is_a_blocker(owner):
     owner.execute(TABLE + """;
         CREATE TABLE thread (kind text, ref int, PRIMARY KEY (kind, ref));

@@ -243,6 +243,24 @@ def test_so_does_one_that_is_written_meanwhile(server, owner):
         add_log(owner, "int", 4096)
 
 
+@pytest.mark.parametrize("stage", ["fill", "swap"])
+def test_one_that_only_looks_like_a_new_id_may_come_meanwhile(server, owner, stage):
+    make(owner, "int")
+    with Held(server, owner, stage, worker=1, **CLAMPED):
+        add_log(owner, "int", 4096)
+    assert_kept(owner, "int", [4096])
+    assert_clean(server, owner)
+
+
+def test_a_late_row_passes_over_the_number_that_an_orphan_keeps(server, owner):
+    make(owner, "int")
+    kept = one(owner, "SELECT snowflake_compose('2024-05-06Z', 1, 0)")
+    owner.execute(f"ALTER TABLE log ALTER t_id TYPE bigint; INSERT INTO log VALUES ({kept})")
+    with Held(server, owner, worker=1, **CLAMPED):
+        owner.execute("INSERT INTO t VALUES (3, 3, '2024-05-06')")
+    assert one(owner, "SELECT id FROM t WHERE n = 3") == kept + 1
+
+
 @pytest.mark.parametrize("renumber", [False, True])
 def test_undo_gives_no_row_the_key_that_an_orphan_has(conn, renumber):
     make(conn, "int")

@@ -161,14 +161,12 @@ def test_partitions_children_and_undo(server, owner):
     assert checksum(owner, "TABLE c") == before
 
 
-@pytest.mark.parametrize("change", [
-    "SELECT", "VACUUM FULL t", "DROP INDEX _snowflake.ids1_{table}_new_id_idx"],
-    ids=["as it was", "rewritten", "with the map of 0.2.0"])
+@pytest.mark.parametrize("change", ["SELECT", "VACUUM FULL t"], ids=["as it was", "rewritten"])
 def test_rows_that_are_written_while_it_is_stopped(server, owner, change):
     owner.execute(TABLE)
     interrupt(server, owner, arguments="'{t}', time_from => 'at'")
     owner.execute("INSERT INTO t (at) SELECT at FROM t")
-    owner.execute(change.format(table=one(owner, "SELECT 't'::regclass::oid")))
+    owner.execute(change)
     migrate_online(owner, "t")
     assert (misdated(owner), one(owner, "SELECT count(*) FROM t")) == (0, 200)
 

@@ -22,21 +22,23 @@ BEGIN
 END
 $$;
 
--- A B-tree is built fastest from small sorts, as long as one pass can merge them. So each process gets the
--- 32 MB that the server asks for it, or what the table's size needs. Other indexes may have all of the setting.
+-- A B-tree is built fastest from small sorts, as long as one pass can merge them. So each process gets the 32 MB that
+-- the server asks for it, or what the table's size needs for that. Other indexes may have all of the setting.
 CREATE FUNCTION _snowflake.index_memory_kb(index regclass) RETURNS bigint
 LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
     SELECT least(pg_size_bytes(current_setting('maintenance_work_mem')), CASE am.amname WHEN 'btree' THEN
-               greatest(2 ^ 25, sqrt(pg_relation_size(i.indrelid)::float8 * 2 ^ 18))
-               * (1 + current_setting('max_parallel_maintenance_workers')::int) END)::bigint / 1024
-    FROM pg_index i JOIN pg_class c ON c.oid = i.indexrelid JOIN pg_am am ON am.oid = c.relam WHERE i.indexrelid = index
+               greatest(processes * 2 ^ 25, sqrt(processes * 2 ^ 19 * pg_relation_size(i.indrelid))) END)::bigint / 1024
+    FROM pg_index i JOIN pg_class c ON c.oid = i.indexrelid JOIN pg_am am ON am.oid = c.relam,
+         int4inc(current_setting('max_parallel_maintenance_workers')::int) processes
+    WHERE i.indexrelid = index
 $$;
 
 CREATE FUNCTION _snowflake.build_index(job _snowflake.job, source regclass, index regclass) RETURNS void
 LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
     SELECT _snowflake.run_statements(
         job, 'an index of ' || source::text,
-        ARRAY[format('SET LOCAL maintenance_work_mem = %s; REINDEX INDEX %s', _snowflake.index_memory_kb(index), index)],
+        ARRAY[format('SET LOCAL maintenance_work_mem = %s; REINDEX INDEX %s', _snowflake.index_memory_kb(index),
+                     index)],
         _snowflake.owner_of(index))
 $$;
 

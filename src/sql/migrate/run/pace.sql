@@ -43,6 +43,7 @@ BEGIN
 END
 $$;
 
+-- Has the call's files sent to the disk as they grow, until it ends. It takes a process, so small tables go without.
 CREATE FUNCTION _snowflake.start_write_back(rel regclass) RETURNS void
     AS 'MODULE_PATHNAME_migrate', 'snowflake_start_write_back' LANGUAGE c STRICT;
 

@@ -215,6 +215,12 @@ BEGIN
 END
 $$;
 
+CREATE FUNCTION _snowflake.shadow_start_write_back(state _snowflake.shadow_state) RETURNS void
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT _snowflake.start_write_back((state.key).tbl)
+    FROM _snowflake.shadow_tables(state.shadowed) t HAVING sum(pg_table_size(t.rel)) > 2 ^ 24
+$$;
+
 -- A procedure that commits cannot pin search_path, so these two use only qualified names and no operator.
 CREATE PROCEDURE _snowflake.shadow_fill_tables(state _snowflake.shadow_state, pace _snowflake.pace)
 LANGUAGE plpgsql AS $$
@@ -253,6 +259,7 @@ BEGIN
     END IF;
     PERFORM _snowflake.claim(ARRAY[(state.key).tbl], true);
     PERFORM _snowflake.shadow_lock_to_read(state);
+    PERFORM _snowflake.shadow_start_write_back(state);
     PERFORM _snowflake.update_stored_map(state.job, state.key);
     COMMIT;  -- inside a transaction block, fails before any work is done
     IF pg_catalog.textne(state.phase, 'backfill') AND _snowflake.shadow_is_overtaken(state.details) THEN

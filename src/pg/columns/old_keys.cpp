@@ -7,10 +7,10 @@
 #include <optional>
 
 #include "pg/base/catalog_rows.h"
-#include "pg/base/relation_changes.h"
 #include "pg/base/citus.h"
 #include "pg/base/extension.h"
 #include "pg/base/own_query.h"
+#include "pg/base/relation_changes.h"
 #include "pg/base/row.h"
 #include "pg/columns/old_keys.h"
 #include "pg/columns/related.h"

@@ -4,8 +4,8 @@
 #include "pg/generator/mark.h"
 
 #include "pg/base/clock.h"
-#include "pg/base/relation_changes.h"
 #include "pg/base/extension.h"
+#include "pg/base/relation_changes.h"
 #include "pg/base/shared_state.h"
 #include "pg/generator/generate.h"
 #include "pg/generator/mark_lock.h"

@@ -172,7 +172,6 @@ PlannerGlobal* prepare_for_citus(Planning& planning, Query* query, ParamListInfo
 // Only this connection knows whether a parameter is a bound. A dear plan for any values makes the
 // server plan for the ones that it is given.
 void finish_for_citus(const Planning& planning, const PlannerGlobal* prepared, PlannedStmt* plan) {
-    if (prepared == nullptr) return;
     plan->invalItems = list_concat(plan->invalItems, prepared->invalItems);
     if (planning.needs_values) plan->planTree->total_cost += disable_cost;
 }

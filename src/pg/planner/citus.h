@@ -12,7 +12,7 @@ namespace snowflake {
 // Returns what the plan must then depend on; null if the query is unchanged.
 PlannerGlobal* prepare_for_citus(Planning& planning, Query* query, ParamListInfo parameters);
 
-// After planning, with that result.
+// After planning, with that result if there is one.
 void finish_for_citus(const Planning& planning, const PlannerGlobal* prepared, PlannedStmt* plan);
 
 // Whether any column of the table has old keys.

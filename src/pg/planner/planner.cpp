@@ -32,18 +32,24 @@ create_upper_paths_hook_type next_upper_hook = nullptr;
 Planning planning_at_load;  // of a statement that was being planned when the library was loaded
 Planning* innermost = &planning_at_load;
 
+// Otherwise there is neither a filter to rewrite nor an old key to allow for.
+bool meets_times() {
+    return innermost->has_time_calls || has_given_bounds();
+}
+
 PlannedStmt* on_planning(Query* query, const char* sql, int options, ParamListInfo parameters) {
     Planning planning;
-    planning.layouts.check_written(query);
+    const CallsMade made = planning.layouts.check_written(query);
     const auto plan = next_planner_hook != nullptr ? next_planner_hook : standard_planner;
     Planning* const outer = innermost;
     PlannedStmt* volatile planned = nullptr;
     if (outer == &planning_at_load) forget_folded_bounds();
     innermost = &planning;
     PG_TRY();
-    const PlannerGlobal* prepared = prepare_for_citus(planning, query, parameters);
+    const PlannerGlobal* prepared =
+        made.any || has_given_bounds() ? prepare_for_citus(planning, query, parameters) : nullptr;
     planned = plan(query, sql, options, parameters);
-    finish_for_citus(planning, prepared, planned);
+    if (prepared != nullptr) finish_for_citus(planning, prepared, planned);
     note_seen_plan(planned);
     PG_FINALLY();
     innermost = outer;
@@ -61,6 +67,7 @@ bool is_first_table(const PlannerInfo* root, const RelOptInfo* rel) {
 
 void on_relation(PlannerInfo* root, Oid table, bool is_parent, RelOptInfo* rel) {
     if (next_relation_hook != nullptr) next_relation_hook(root, table, is_parent, rel);
+    if (!meets_times()) return;
     const bool is_base = rel->reloptkind == RELOPT_BASEREL;
     if (is_base && innermost->has_time_calls && is_first_table(root, rel))
         innermost->layouts.check_folded(root);  // while it can
@@ -86,7 +93,7 @@ void add_paths(PlannerInfo* root, RelOptInfo* rel, const RangeTblEntry* entry) {
 
 // Ours go first, so that other extensions see these paths as they see the planner's own.
 void on_paths(PlannerInfo* root, RelOptInfo* rel, Index index, RangeTblEntry* entry) {
-    allow_for_old_keys_at_paths(root, rel);
+    if (meets_times()) allow_for_old_keys_at_paths(root, rel);
     if (innermost->rewrites_times()) add_paths(root, rel, entry);
     if (next_pathlist_hook != nullptr) next_pathlist_hook(root, rel, index, entry);
 }
@@ -98,7 +105,7 @@ void on_upper_paths(PlannerInfo* root, UpperRelationKind stage, RelOptInfo* inpu
         add_partition_order(root, input, output);
     if (stage == UPPERREL_FINAL) {
         innermost->layouts.check_folded(root);
-        allow_for_old_keys_at_end(root);
+        if (meets_times()) allow_for_old_keys_at_end(root);
     }
     if (next_upper_hook != nullptr) next_upper_hook(root, stage, input, output, extra);
 }

@@ -213,6 +213,7 @@ bool note_calls(Node* node, void* context) {
     const auto* call = NODE_AS(FuncExpr, node);
     if (call != nullptr && call->funcid >= FirstNormalObjectId) {
         auto* made = static_cast<CallsMade*>(context);
+        made->any = true;
         load_catalog();
         if (may_be_bare(call->funcid)) {
             (is_bare(call, false) ? made->bare : made->spelled) = true;

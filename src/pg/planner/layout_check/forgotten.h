@@ -8,6 +8,7 @@ namespace snowflake {
 
 // What a quick look at a query finds. Most queries have none of these, and pay for nothing more.
 struct CallsMade {
+    bool any;  // of a function that is not built in
     bool bare;
     bool hidden;   // of a function whose body or default arguments the planner may put in its place
     bool spelled;  // with a layout as an optional argument

@@ -3,9 +3,9 @@
 #include "pg/planner/layout_check/queries.h"
 
 #include "pg/base/catalog.h"
-#include "pg/base/relation_changes.h"
 #include "pg/base/citus.h"
 #include "pg/base/on_reset.h"
+#include "pg/base/relation_changes.h"
 #include "pg/planner/layout_check/bare_calls.h"
 #include "pg/planner/layout_check/statements.h"
 
@@ -65,7 +65,7 @@ bool count_calls(Node* node, void* count) {
 // Loading the catalog would nearly double a connection's first insert. That can wait while inserts
 // call only what their columns' defaults call, with no arguments, which is never a mistake.
 bool can_skip_catalog(Query* query) {
-    if (catalog_was_loaded() || query->commandType != CMD_INSERT) return false;
+    if (query->commandType != CMD_INSERT || catalog_was_loaded()) return false;
     int calls = 0;
     count_calls(as_node(query), &calls);
     Relation table = table_open(rt_fetch(query->resultRelation, query->rtable)->relid, NoLock);
@@ -103,7 +103,7 @@ void QueryCheck::begin_late() {
         CurrentMemoryContext, [](void* check) { *static_cast<QueryCheck*>(check) = {}; }, this);
 }
 
-void QueryCheck::check_written(Query* query) {
+CallsMade QueryCheck::check_written(Query* query) {
     const CallsMade made = can_skip_catalog(query) ? CallsMade{} : calls_made(as_node(query));
     missed_start = loading.is_in_function = false;
     reads_folded = made.hidden;
@@ -114,6 +114,7 @@ void QueryCheck::check_written(Query* query) {
     }
     found.is_folded = true;
     found.guess = !made.spelled;
+    return made;
 }
 
 void QueryCheck::note_call(const PlannerInfo* root, const FuncExpr* call) {

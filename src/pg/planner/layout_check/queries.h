@@ -15,8 +15,8 @@ struct QueryCheck {
     bool excused = false;
     Findings found{.is_folded = true, .guess = true};
 
-    // Before planning.
-    void check_written(Query* query);
+    // Before planning. Returns what the query calls.
+    CallsMade check_written(Query* query);
     void note_call(const PlannerInfo* root, const FuncExpr* call);  // as it is folded
 
     // After the planner has folded the query or subquery of `root`, and again when it has planned

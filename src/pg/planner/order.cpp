@@ -72,17 +72,34 @@ IndexOptInfo* with_time_key(PlannerInfo* root, const IndexOptInfo* index, int po
     return longer;
 }
 
-void add_scan(PlannerInfo* root, IndexOptInfo* index, List* pathkeys, ScanDirection direction) {
+// A copy of the planner's own scan of an index, in any order; null if it sees no use for one.
+IndexPath* own_scan(PlannerInfo* root, IndexOptInfo* index) {
+    for (Path* path : Each<Path>{index->rel->pathlist}) {
+        const auto* kept = NODE_AS(IndexPath, path);
+        if (kept != nullptr && kept->indexinfo == index && path->param_info == nullptr)
+            return shallow_copy(kept);
+    }
     IndexOptInfo* unordered = shallow_copy(index);  // spares a second search for its sort keys
     unordered->sortopfamily = nullptr;
     List* scans = plain_scans(root, unordered, NIL);
-    const IndexPath* plain = scans != NIL ? linitial_node(IndexPath, scans) : nullptr;
+    return scans != NIL ? linitial_node(IndexPath, scans) : nullptr;
+}
+
+void add_scan(PlannerInfo* root, IndexOptInfo* index, List* pathkeys, ScanDirection direction) {
+    IndexPath* plain = own_scan(root, index);
     List* clauses = NIL;
     for (auto* clause : Each<IndexClause>{plain != nullptr ? plain->indexclauses : NIL}) {
         if (kArrayKeysKeepOrder || clause->indexcol == 0 ||
             !IsA(clause->rinfo->clause, ScalarArrayOpExpr)) {
             clauses = lappend(clauses, clause);
         }
+    }
+    // The order of a scan does not change its cost, so that need not be worked out again.
+    if (plain != nullptr && list_length(clauses) == list_length(plain->indexclauses)) {
+        adopt_scan(plain, index);
+        plain->path.pathkeys = pathkeys;
+        plain->indexscandir = direction;
+        return add_path(index->rel, &plain->path);
     }
     const bool index_only = plain != nullptr && plain->path.pathtype == T_IndexOnlyScan;
     IndexPath* scan = create_index_path(root, index, clauses, NIL, NIL, pathkeys, direction,

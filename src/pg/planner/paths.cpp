@@ -80,11 +80,9 @@ void add_tick_scans(PlannerInfo* root, RelOptInfo* rel, RestrictInfo* source) {
                 clause->rinfo = source;
                 clause->indexquals = bounds;
                 clause->lossy = true;
-                scan->indexinfo = index;
+                adopt_scan(scan, index);
             }
             if (scan->indexinfo != index) continue;
-            scan->path.parent = rel;
-            scan->path.parallel_safe = rel->consider_parallel;
             scan->path.param_info =
                 get_baserel_parampathinfo(root, rel, PATH_REQ_OUTER(&scan->path));
             scan->path.rows = scan->path.param_info->ppi_rows;
@@ -164,6 +162,12 @@ List* plain_scans(PlannerInfo* root, const IndexOptInfo* index, List* join_claus
     rel->has_eclass_joins = rel->consider_parallel = false;
     create_index_paths(root, rel);
     return rel->pathlist;
+}
+
+void adopt_scan(IndexPath* scan, IndexOptInfo* index) {
+    scan->indexinfo = index;
+    scan->path.parent = index->rel;
+    scan->path.parallel_safe = index->rel->consider_parallel;
 }
 
 void add_bounded_paths(PlannerInfo* root, RelOptInfo* rel) {

@@ -9,6 +9,9 @@ namespace snowflake {
 // it. They are only models: they belong to copies of the index and its table.
 List* plain_scans(PlannerInfo* root, const IndexOptInfo* index, List* join_clauses);
 
+// Makes such a model a scan of the index itself.
+void adopt_scan(IndexPath* scan, IndexOptInfo* index);
+
 // For a table: scans by the bounds of filters that remain, and a row estimate that does not count
 // both a filter and its bounds.
 void add_bounded_paths(PlannerInfo* root, RelOptInfo* rel);

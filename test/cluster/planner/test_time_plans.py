@@ -212,6 +212,31 @@ def test_invalid_ids_are_skipped(conn, condition):
         conn.execute(query)
 
 
+@pytest.mark.parametrize("statement", [
+    "SELECT id FROM events WHERE {}",
+    "SELECT id FROM simple WHERE {}",
+    "SELECT id FROM (SELECT id FROM events WHERE owner >= 0) s WHERE {}",
+    "SELECT id FROM moments LEFT JOIN events ON at = '2025-01-02 12:01Z' WHERE {}",
+    "DELETE FROM events WHERE {} RETURNING id",
+])
+@pytest.mark.parametrize("condition", [f"{TIME} < '2025-01-01 00:01Z'",
+                                       f"({TIME}, id) < ('2025-01-01 00:01Z', 0)"])
+def test_an_indexed_key_skips_invalid_ids_too(conn, statement, condition):
+    first = conn.execute("SELECT id FROM events ORDER BY id LIMIT 2").fetchall()
+    conn.execute("INSERT INTO events VALUES (-1, 1)")
+    assert sorted(conn.execute(statement.format(condition))) == first
+
+
+def test_an_open_lower_end_is_estimated_without_reading_the_index(conn):
+    def index_rows_read():
+        return one(conn, "SELECT pg_stat_get_xact_tuples_returned('events_pkey'::regclass)")
+
+    before = index_rows_read()
+    plan = one(conn, f"EXPLAIN (FORMAT JSON) SELECT * FROM events WHERE {TIME} < '2025-01-02Z'")
+    assert plan[0]["Plan"]["Plan Rows"] == pytest.approx(ROWS / 4, rel=0.02)
+    assert index_rows_read() == before
+
+
 @pytest.mark.parametrize("protection, source", [
     ("ALTER TABLE events ENABLE ROW LEVEL SECURITY; CREATE POLICY own ON events USING (owner = 1)",
      "events"),

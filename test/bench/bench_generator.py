@@ -28,7 +28,7 @@ def cost(bench, conn):
         bench.figure(f"net cost of {name}", ns, "ns")
     ours = net["snowflake_nextval()"]
     bench.target("snowflake_nextval / nextval", ours / net["nextval"], at_most=0.2)
-    bench.target("snowflake_nextval / a clock read", ours / net["a clock read"], at_most=1.2)
+    bench.target("snowflake_nextval / a clock read", ours / net["a clock read"], at_most=1.15)
 
 
 def batch(bench, conn):

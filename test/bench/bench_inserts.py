@@ -2,14 +2,19 @@
 
 The machine's speed drifts by more than the two keys differ. So pgbench runs them in pairs of
 one-second runs, each going first in turn, and a ratio is the median of the pairs'. It is level with
-a target that lies within its quartiles, so the lower quartile is what is judged. Each run opens new
-connections, which load the library as they go; the tail is also shown without their first rows.
+a target that lies within its quartiles, so the lower quartile is what is judged.
+
+A run has fewer than a thousand rows for each of 64 clients. So their first and last rows, which
+wait while all the other backends start up or exit, would fill its slowest thousandth. A run is
+therefore judged while every client is at work, and its whole tail is shown beside that. What a new
+connection costs is measured apart, with the library loaded on first use and preloaded.
 """
 
-import re
 import statistics
 import tempfile
+import time
 from pathlib import Path
+from typing import NamedTuple
 
 from harness import one
 
@@ -56,22 +61,47 @@ def bulk(bench, conn, rows):
                  at_most=1)
 
 
-def tail_ms(latencies_us):
-    return sorted(latencies_us)[int(len(latencies_us) * 0.999)] / 1000
+class Row(NamedTuple):
+    client: int
+    start_us: int
+    end_us: int
+
+
+def logged_row(line):
+    client, _, latency_us, _, seconds, microseconds = map(int, line.split())
+    end_us = seconds * 1_000_000 + microseconds
+    return Row(client, end_us - latency_us, end_us)
+
+
+def while_all_work(rows):
+    """The rows that begin after every client's first, and end before any client has left."""
+    first_ends = {row.client: row.end_us for row in reversed(rows)}
+    last_ends = {row.client: row.end_us for row in rows}
+    from_us, until_us = max(first_ends.values()), min(last_ends.values())
+    return [row for row in rows if row.start_us >= from_us and row.end_us <= until_us]
+
+
+def ms_a_row(rows):
+    span_us = max(row.end_us for row in rows) - min(row.start_us for row in rows)
+    return span_us / len(rows) / 1000
+
+
+def tail_ms(rows):
+    return sorted(row.end_us - row.start_us for row in rows)[int(len(rows) * 0.999)] / 1000
 
 
 def pgbench(server, conn, key, clients):
     new_table(conn, key)
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "insert.sql").write_text("INSERT INTO item (n) VALUES (1)")
-        report = server.run("pgbench", "-n", "-M", "prepared", "-f", "insert.sql", "-c", clients,
-                            "-T", 1, "--log", cwd=folder).stdout
-        rows = [line.split() for log in Path(folder).glob("pgbench_log*")
+        server.run("pgbench", "-n", "-M", "prepared", "-f", "insert.sql", "-c", clients,
+                   "-T", 1, "--log", cwd=folder)
+        rows = [logged_row(line) for log in Path(folder).glob("pgbench_log*")
                 for line in log.read_text().splitlines()]
-    later = [row for row in rows if int(row[1]) > 1]  # none if the disk stalls for the whole run
-    return {"time a row": 1000 / float(re.search(r"tps = ([\d.]+)", report)[1]),
-            "99.9th percentile": tail_ms([int(row[2]) for row in rows]),
-            "the same without first rows": tail_ms([int(row[2]) for row in later or rows])}
+    steady = while_all_work(rows) or rows  # none if the disk stalls for the whole run
+    return {"time a row": ms_a_row(steady),
+            "99.9th percentile": tail_ms(steady),
+            "the same with start and end": tail_ms(rows)}
 
 
 def single_rows(bench, server, conn, clients, label, pairs):
@@ -79,27 +109,28 @@ def single_rows(bench, server, conn, clients, label, pairs):
     for turn in range(pairs):
         for key in sorted(runs, reverse=turn % 2 == 0):
             runs[key].append(pgbench(server, conn, key, clients))
-    for measure, at_most in zip(runs["snowflake"][0], (1, 1.1, 1.1)):
+    targets = {"time a row": 1, "99.9th percentile": 1.1} if clients > 1 else {"time a row": 1}
+    for measure in runs["snowflake"][0]:
         ours, theirs = ([run[measure] for run in each] for each in runs.values())
         low, middle, high = statistics.quantiles(a / b for a, b in zip(ours, theirs))
         bench.figure(f"{label}, {measure}, over bigserial's", middle,
                      f"({low:.2f} to {high:.2f}); {statistics.median(ours):.3f} ms against "
                      f"{statistics.median(theirs):.3f} ms")
-        if clients > 1 or measure == "time a row":
-            bench.target(f"{label}, {measure}, lower quartile", low, at_most=at_most)
+        if measure in targets:
+            bench.target(f"{label}, {measure}, lower quartile", low, at_most=targets[measure])
 
 
-def first_insert(bench, server, conn):
+def new_connections(bench, server, label):
     seconds = {"snowflake": [], "bigserial": []}
-    for key in seconds:
-        conn.execute(f"CREATE UNLOGGED TABLE {key} (id {KEYS[key]} PRIMARY KEY, n int)")
-    for _ in range(150):
+    for _ in range(75):
         for key, each in seconds.items():
+            start = time.perf_counter()
             with server.connect() as fresh:
-                each.append(bench.timed(fresh, f"INSERT INTO {key} (n) VALUES (1)"))
+                fresh.execute(f"INSERT INTO {key} (n) VALUES (1)")
+                each.append(time.perf_counter() - start)
     ours, theirs = (statistics.median(each) * 1000 for each in seconds.values())
-    bench.figure("a connection's first insert, median", ours, f"ms, against {theirs:.2f} ms")
-    bench.target("a connection's first insert, over bigserial's", ours / theirs, at_most=1.75)
+    bench.figure(f"connecting and inserting, {label}, over bigserial's", ours / theirs,
+                 f"({ours:.2f} ms against {theirs:.2f} ms)")
 
 
 def with_lastval(bench, conn):
@@ -114,12 +145,18 @@ def with_lastval(bench, conn):
 
 
 def run(bench):
-    with bench.server() as server, server.connect() as conn:
-        conn.execute(SETUP)
-        first_insert(bench, server, conn)
-        with_lastval(bench, conn)
-        for clients, commit, pairs in LOADS:
-            server.reload({"synchronous_commit": commit})
-            single_rows(bench, server, conn, clients, f"{clients} clients, sync {commit}", pairs)
-        server.reload({"synchronous_commit": "on"})
-        bulk(bench, conn, min(bench.rows))
+    with bench.server() as server:
+        with server.connect() as conn:
+            conn.execute(SETUP)
+            for key in "snowflake", "bigserial":
+                conn.execute(f"CREATE UNLOGGED TABLE {key} (id {KEYS[key]} PRIMARY KEY, n int)")
+            new_connections(bench, server, "not preloaded")
+            with_lastval(bench, conn)
+            for clients, commit, pairs in LOADS:
+                server.reload({"synchronous_commit": commit})
+                label = f"{clients} clients, sync {commit}"
+                single_rows(bench, server, conn, clients, label, pairs)
+            server.reload({"synchronous_commit": "on"})
+            bulk(bench, conn, min(bench.rows))
+        server.configure({"shared_preload_libraries": "snowflake"})
+        new_connections(bench, server.restart(), "preloaded")

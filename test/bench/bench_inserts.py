@@ -101,7 +101,7 @@ def pgbench(server, conn, key, clients):
     steady = while_all_work(rows) or rows  # none if the disk stalls for the whole run
     return {"time a row": ms_a_row(steady),
             "99.9th percentile": tail_ms(steady),
-            "the same with start and end": tail_ms(rows)}
+            "the whole run's tail": tail_ms(rows)}
 
 
 def single_rows(bench, server, conn, clients, label, pairs):

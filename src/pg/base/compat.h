@@ -321,6 +321,15 @@ inline Oid define_index_unchecked(Oid table, IndexStmt* definition, bool build) 
         .objectId;
 }
 
+// CREATE INDEX with the usual checks, which leaves the index's file empty.
+inline void define_unbuilt_index(Oid table, IndexStmt* definition) {
+    DefineIndex(table, definition, InvalidOid, InvalidOid, InvalidOid,
+#if PG_VERSION_NUM >= 160000
+                -1,
+#endif
+                false, true, true, true, true);
+}
+
 // Takes WITHOUT OVERLAPS off an index's definition.
 inline void allow_overlaps([[maybe_unused]] IndexStmt* definition) {
 #if PG_VERSION_NUM >= 180000

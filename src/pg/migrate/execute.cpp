@@ -1,3 +1,4 @@
+#include "pg/migrate/copy/emptied_ddl.h"
 #include "pg/migrate/versions/alter_type.h"
 
 // Runs one of a step's statements. Users' functions may rely on `path`, as they would under a
@@ -19,7 +20,10 @@ SNOWFLAKE_FUNCTION(snowflake_execute) {
             ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
                     errmsg("cannot run this statement: %s", SPI_result_code_string(result)));
     };
-    const auto execute = [&] { snowflake::keep_versions(statement, snowflake::action_of(run)); };
+    const auto execute = [&] {
+        if (!snowflake::define_on_emptied(statement))
+            snowflake::keep_versions(statement, snowflake::action_of(run));
+    };
     if (PG_GETARG_BOOL(2) || (owner != GetUserId() && snowflake::has_checked_literal(statement)))
         snowflake::as_owner(owner, execute);
     else

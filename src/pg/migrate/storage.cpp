@@ -43,7 +43,7 @@ void lower_frozen_xid(Oid table, TransactionId oldest) {
 
 }  // namespace
 
-void discard_storage(Relation table) {
+void discard_rows(Relation table) {
     CheckTableNotInUse(table, "migrate");
     TransferPredicateLocksToHeapRelation(table);
     set_new_file(table);
@@ -54,9 +54,13 @@ void discard_storage(Relation table) {
         set_new_file(index);
         index_close(index, NoLock);
     }
+}
+
+void discard_storage(Relation table) {
+    discard_rows(table);
     if (OidIsValid(table->rd_rel->reltoastrelid)) {
         Relation toast = relation_open(table->rd_rel->reltoastrelid, AccessExclusiveLock);
-        discard_storage(toast);
+        discard_rows(toast);
         table_close(toast, NoLock);
     }
 }

@@ -5,9 +5,12 @@
 
 namespace snowflake {
 
-// Gives a table, its TOAST table and its indexes new, empty files. Unlike TRUNCATE, it fires no
-// trigger and tells no subscriber. The caller holds ACCESS EXCLUSIVE. The indexes are not built,
-// which would sync each to disk, so using one is an error until the table is rewritten.
+// Gives a table and its indexes new, empty files. Unlike TRUNCATE, it fires no trigger and tells no
+// subscriber. The caller holds ACCESS EXCLUSIVE. The indexes are not built, which would sync each
+// to disk, so using one is an error until the table is rewritten or exchanged.
+void discard_rows(Relation table);
+
+// The same, for its TOAST table too.
 void discard_storage(Relation table);
 
 // The same, and builds the indexes.

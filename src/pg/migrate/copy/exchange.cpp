@@ -103,6 +103,10 @@ bool snowflake::swap_is_under_way() {
     return false;
 }
 
+bool snowflake::awaits_exchange(Oid table) {
+    return find_emptied(table) != nullptr;
+}
+
 // Takes the locks that autovacuum would contest during the swap. They stop no reader or writer.
 SNOWFLAKE_FUNCTION(snowflake_copy_stop_vacuum) {
     require_owner_or_heir(PG_GETARG_OID(0));
@@ -133,7 +137,7 @@ SNOWFLAKE_FUNCTION(snowflake_copy_empty) {
     remember(emptied);
     if (table->rd_rel->relkind == RELKIND_RELATION) {
         stop_logging(table);
-        discard_storage(table);
+        discard_rows(table);
     }
     table_close(table, NoLock);
     PG_RETURN_VOID();

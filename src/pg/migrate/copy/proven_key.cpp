@@ -1,6 +1,7 @@
 // Makes a foreign key again during a swap without reading any row, as ALTER TABLE does when a
 // change of type cannot break one. The old key held until the tables were locked, and both of its
 // sides are converted alike.
+#include "pg/migrate/copy/emptied_ddl.h"
 #include "pg/migrate/copy/exchange.h"
 
 using namespace snowflake;
@@ -18,14 +19,6 @@ SNOWFLAKE_FUNCTION(snowflake_add_proven_key) {
         ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
                 errmsg("expected ALTER TABLE ... ADD FOREIGN KEY, during a migration's swap"));
     key->skip_validation = true;
-
-    PlannedStmt* statement = makeNode(PlannedStmt);
-    statement->commandType = CMD_UTILITY;
-    statement->utilityStmt = raw->stmt;
-    statement->stmt_location = raw->stmt_location;
-    statement->stmt_len = raw->stmt_len;
-    ProcessUtility(statement, sql, false, PROCESS_UTILITY_QUERY, nullptr, nullptr, None_Receiver,
-                   nullptr);
-    CommandCounterIncrement();
+    run_utility(raw, sql);
     PG_RETURN_VOID();
 }

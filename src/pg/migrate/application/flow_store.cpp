@@ -150,6 +150,8 @@ void meet(const Place& place, const Term& key, const Term& other) {
 
 void fill_column(const Place& place, const Term& value, const Term& column) {
     note_reference(place, value, column);
+    if (column.has_key() && value.has_key() && !bms_is_subset(value.sources, column.sources))
+        report(place, {.kind = "other key", .sources = bms_union(value.sources, column.sources)});
     if (!column.has_key() && value.has_key() && !fits_id(column.type, column.typmod, value.added))
         report(place, {.kind = "narrow column",
                        .sources = value.sources,

@@ -1,27 +1,40 @@
 -- The plan: every blocker, every warning, a line for each key, and then the steps of each key's method.
 
 -- The plan of one part of a call.
-CREATE TYPE _snowflake.part_plan AS (m _snowflake.migration, findings _snowflake.finding[], steps _snowflake.step[]);
+CREATE TYPE _snowflake.part_plan AS (
+    m        _snowflake.migration,
+    findings _snowflake.finding[],
+    steps    _snowflake.step[],
+    groups   _snowflake.migration[]  -- those that the copy method takes in turn
+);
 
 -- A rewritten table takes its present size again, and four bytes more a row for each widened column.
--- All of that goes through the WAL too, with about a sixth on top, unless the table is unlogged or
--- wal_level is minimal. The shadow method first updates and indexes every row; its factors were
+CREATE FUNCTION _snowflake.rewritten_tables(changes _snowflake.column_change[])
+RETURNS TABLE (bytes bigint, is_permanent boolean) LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT _snowflake.stored_bytes(c.oid) + greatest(c.reltuples, 0)::bigint * x.added_bytes, c.relpersistence = 'p'
+    FROM (SELECT rel, sum(CASE WHEN keep_old_as IS NULL THEN 4 ELSE 60 END) AS added_bytes
+          FROM unnest(changes) GROUP BY rel) x
+    JOIN pg_class c ON c.oid = x.rel AND c.relkind = 'r'
+$$;
+
+-- The groups take their disk one after another. All rows go through the WAL, with about a sixth on top, unless the
+-- table is unlogged or wal_level is minimal. The shadow method first updates and indexes every row; its factors were
 -- measured on a parent and an indexed child of a million narrow rows each.
-CREATE FUNCTION _snowflake.totals(method text, changes _snowflake.column_change[], lock_timeout text)
+CREATE FUNCTION _snowflake.totals(method text, groups _snowflake.migration[], lock_timeout text)
 RETURNS _snowflake.step
 LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
     SELECT _snowflake.plan_line('totals', 'total', format(
-               '%s %s; disk: about %s more until the end; WAL: about %s; lock timeout: %s', count(*),
-               CASE count(*) WHEN 1 THEN 'table' ELSE 'tables' END,
-               pg_size_pretty(round(coalesce(sum(bytes), 0) * CASE method WHEN 'shadow' THEN 2.3 ELSE 1 END)),
-               pg_size_pretty(round(coalesce(sum(bytes) FILTER (WHERE is_logged), 0)
+               '%s %s; disk: about %s more %s; WAL: about %s; lock timeout: %s', sum(tables),
+               CASE sum(tables) WHEN 1 THEN 'table' ELSE 'tables' END,
+               pg_size_pretty(round(coalesce(max(bytes), 0) * CASE method WHEN 'shadow' THEN 2.3 ELSE 1 END)),
+               CASE count(*) WHEN 1 THEN 'until the end'
+                             ELSE format('at a time, for the largest of %s groups', count(*)) END,
+               pg_size_pretty(round(coalesce(sum(logged_bytes), 0)
                                     * CASE method WHEN 'shadow' THEN 4.9 ELSE 1.17 END)), lock_timeout), NULL)
-    FROM (SELECT _snowflake.stored_bytes(c.oid) + greatest(c.reltuples, 0)::bigint * x.added_bytes AS bytes,
-                 c.relpersistence = 'p' AND (current_setting('wal_level') <> 'minimal' OR method <> 'one-call')
-                     AS is_logged
-          FROM (SELECT rel, sum(CASE WHEN keep_old_as IS NULL THEN 4 ELSE 60 END) AS added_bytes
-                FROM unnest(changes) GROUP BY rel) x
-          JOIN pg_class c ON c.oid = x.rel AND c.relkind = 'r') tables
+    FROM unnest(groups) g, LATERAL (
+        SELECT count(*), sum(t.bytes), sum(t.bytes) FILTER (
+                   WHERE t.is_permanent AND (current_setting('wal_level') <> 'minimal' OR method <> 'one-call'))
+        FROM _snowflake.rewritten_tables(g.changes) t) of_group(tables, bytes, logged_bytes)
 $$;
 
 -- A line for each key, which says what becomes of it.
@@ -126,7 +139,8 @@ BEGIN
         plan.m, CASE job.method WHEN 'copy' THEN ARRAY(SELECT f FROM _snowflake.copy_findings(plan.m) f) END);
     plan.m.job.lock_timeout := job.lock_timeout;
     IF plan.steps IS NOT NULL AND job.method = 'copy' THEN
-        plan.steps := ARRAY(SELECT s FROM _snowflake.copy_steps(_snowflake.copy_plan_of(plan.m)) s);
+        plan.groups := _snowflake.key_groups(plan.m);
+        plan.steps := ARRAY(SELECT _snowflake.copy_steps(_snowflake.copy_plan_of(unnest(plan.groups))));
     ELSIF plan.steps IS NOT NULL THEN
         plan.steps := ARRAY(SELECT s FROM _snowflake.one_call_steps(plan.m) s);
     END IF;
@@ -141,7 +155,7 @@ DECLARE
     part _snowflake.request;
     plan _snowflake.part_plan;
     follows regclass[];
-    changes _snowflake.column_change[];
+    groups _snowflake.migration[];
     findings _snowflake.finding[];
     keys _snowflake.step[];
     steps _snowflake.step[];
@@ -153,7 +167,7 @@ BEGIN
     LOOP
         plan := _snowflake.plan_of_part(part, follows);
         follows := follows || _snowflake.requested_tables(part);
-        changes := changes || (plan.m).changes;
+        groups := groups || coalesce(plan.groups, ARRAY[plan.m]);
         findings := findings || ARRAY(SELECT f FROM unnest(plan.findings) f WHERE (f = ANY (findings)) IS NOT TRUE);
         keys := keys || _snowflake.key_lines(plan.m);
         steps := steps || plan.steps;
@@ -167,7 +181,7 @@ BEGIN
           UNION ALL
           SELECT 3, row_number() OVER (), 'step', s.code, s.object, _snowflake.step_detail(s),
                  array_to_string(s.statements, E';\n')
-          FROM unnest(keys || steps || _snowflake.totals(request.method, changes, coalesce(
+          FROM unnest(keys || steps || _snowflake.totals(request.method, groups, coalesce(
               ((plan.m).job).lock_timeout, (_snowflake.empty_job(request)).lock_timeout))) s
          ) line(section, place, severity, code, object, detail, sql)
     ORDER BY 1;

@@ -69,18 +69,42 @@ BEGIN
 END
 $$;
 
--- Runs the stage in hand. A stage that fails for its locks is tried again. After another failure the
--- job is reviewed again, since the schema or the rows may have changed: that either finds a blocker,
--- and names it, or gives a plan that fits. `sources` is set only when the plan's have changed.
+-- Where a run goes on after an error; NULL if it must fail. The job is reviewed again, since the schema or the rows may
+-- have changed: that either finds a blocker, and names it, or gives a plan that fits.
+CREATE FUNCTION _snowflake.copy_after_error(run _snowflake.copy_run, state text, message text)
+RETURNS _snowflake.copy_run LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF _snowflake.is_any_dropped(run.claimed || run.tasks) THEN
+        RETURN _snowflake.copy_after_drop(run);
+    ELSIF left(state, 2) NOT IN ('22', '23', '42', '55')  -- of data, constraints, names and objects' states
+          OR state = '55P03'  -- lock_not_available, which has had its retries
+          OR run.stage = 'tidy' OR run.reviews >= 10
+          OR message = run.last_error AND _snowflake.catalog_stamp(run.watched) = run.stamp
+    THEN
+        RETURN NULL;
+    END IF;
+    RAISE NOTICE 'checking the migration again, because: %', message;
+    run.reviews := run.reviews + 1;
+    run.last_error := message;
+    RETURN _snowflake.copy_enter(run, 'review');
+END
+$$;
+
+-- Runs the stage in hand. One that fails for its locks is tried again. `sources` is set only when the plan's have
+-- changed.
 CREATE FUNCTION _snowflake.copy_next(plan _snowflake.copy_plan, INOUT run _snowflake.copy_run,
     OUT sources _snowflake.copy_source[])
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET jit = off SET lock_timeout = 0 AS $$
 DECLARE
     stage text := run.stage;
     detail text;
+    again _snowflake.copy_run;
 BEGIN
     PERFORM set_config('lock_timeout', ((plan.m).job).lock_timeout, true);
     CASE stage
+    WHEN 'trial' THEN
+        PERFORM _snowflake.copy_rehearse(plan, run) WHERE plan.sources <> '{}';
+        run := _snowflake.copy_enter(run, 'done');
     WHEN 'rehearse' THEN
         sources := _snowflake.copy_prepare(plan, run);
         run.source_rows := '{}';
@@ -108,19 +132,11 @@ EXCEPTION
         GET STACKED DIAGNOSTICS detail = PG_EXCEPTION_DETAIL;
         run := _snowflake.copy_retry(plan, run, SQLERRM, detail);
     WHEN OTHERS THEN
-        IF _snowflake.is_any_dropped(run.claimed || run.tasks) THEN
-            run := _snowflake.copy_after_drop(run);
-            RETURN;
-        ELSIF left(SQLSTATE, 2) NOT IN ('22', '23', '42', '55')  -- of data, constraints, names and objects' states
-              OR stage = 'tidy' OR run.reviews >= 10
-              OR SQLERRM = run.last_error AND _snowflake.catalog_stamp(run.watched) = run.stamp
-        THEN
+        again := _snowflake.copy_after_error(run, SQLSTATE, SQLERRM);
+        IF again.stage IS NULL THEN
             RAISE;
         END IF;
-        RAISE NOTICE 'checking the migration again, because: %', SQLERRM;
-        run.reviews := run.reviews + 1;
-        run.last_error := SQLERRM;
-        run := _snowflake.copy_enter(run, 'review');
+        run := again;
 END
 $$;
 
@@ -140,7 +156,7 @@ BEGIN
 END
 $$;
 
--- Follows a plan until the migration is done, or needs another review. A procedure that commits cannot pin
+-- Follows a plan until its keys are done, or needs another review. A procedure that commits cannot pin
 -- search_path, so these two use only qualified names and no operator.
 CREATE PROCEDURE _snowflake.copy_follow_plan(INOUT plan _snowflake.copy_plan, INOUT run _snowflake.copy_run)
 LANGUAGE plpgsql AS $$
@@ -168,15 +184,19 @@ $$;
 CREATE PROCEDURE _snowflake.copy_migrate(request _snowflake.request, pace _snowflake.pace)
 LANGUAGE plpgsql AS $$
 DECLARE
-    run _snowflake.copy_run := _snowflake.copy_begin(
+    first _snowflake.copy_run := _snowflake.copy_begin(
         _snowflake.empty_job(request), _snowflake.requested_tables(request), pace);
+    run _snowflake.copy_run := first;
     named _snowflake.named_table[] := _snowflake.named_tables(request);
     tables pg_catalog.regclass[];
+    turn _snowflake.copy_turn;
     plan _snowflake.copy_plan;
     reviewed record;
+    begun record;
 BEGIN
     COMMIT;
-    WHILE pg_catalog.textne(run.stage, 'done') LOOP
+    <<reviews>>
+    LOOP
         tables := _snowflake.lasting_tables();
         BEGIN
             reviewed := _snowflake.copy_review(_snowflake.without_dropped_tables(request, named), run);
@@ -188,8 +208,15 @@ BEGIN
             CONTINUE;
         END;
         run := reviewed.run;
-        plan := reviewed.plan;
-        CALL _snowflake.copy_follow_plan(plan, run);
+        FOREACH turn IN ARRAY reviewed.turns LOOP
+            begun := _snowflake.copy_begin_turn(turn, run);
+            run := begun.run;
+            plan := begun.plan;
+            CALL _snowflake.copy_follow_plan(plan, run);
+            CONTINUE reviews WHEN pg_catalog.texteq(run.stage, 'review');
+            run := _snowflake.copy_end_turn(turn, run, first);
+        END LOOP;
+        EXIT;
     END LOOP;
     PERFORM _snowflake.release_claims(run.claimed);
 END

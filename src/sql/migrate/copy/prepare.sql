@@ -50,37 +50,24 @@ BEGIN
 END
 $$;
 
+-- Those of the caller's tables that have a key, or a column that changes.
+CREATE FUNCTION _snowflake.own_tables(m _snowflake.migration) RETURNS regclass[]
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT ARRAY(SELECT c.oid::regclass FROM pg_class c
+                 WHERE c.oid IN (SELECT f.rel FROM unnest(m.family) f WHERE f.changes OR f.is_key)
+                   AND c.relkind IN ('r', 'p') AND _snowflake.owns(c.oid))
+$$;
+
 -- Claims the tables, and stamps the catalog. `outline` is the migration without its SQL. The caller reads
 -- the definitions afterwards, so that a change in between is noticed too.
 CREATE FUNCTION _snowflake.copy_secure(outline _snowflake.migration, run _snowflake.copy_run)
 RETURNS _snowflake.copy_run LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    run := _snowflake.copy_claim(run, ARRAY(SELECT f.rel FROM unnest(outline.family) f WHERE f.changes OR f.is_key));
+    run := _snowflake.copy_claim(run, _snowflake.own_tables(outline));
     PERFORM _snowflake.lock(outline.job, run.claimed, 'ACCESS SHARE');
     run.watched := _snowflake.stamped_objects(outline);
     run.stamp := _snowflake.catalog_stamp(run.watched);
     RETURN run;
-END
-$$;
-
--- Checks the job, records it and plans it.
-CREATE FUNCTION _snowflake.copy_review(request _snowflake.request, INOUT run _snowflake.copy_run,
-    OUT plan _snowflake.copy_plan)
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET jit = off AS $$
-DECLARE
-    asked record;
-    m _snowflake.migration;
-    maps oid[];
-BEGIN
-    SELECT * INTO asked FROM _snowflake.copy_job(request);
-    asked.job := _snowflake.follow_references(asked.job);
-    run := _snowflake.copy_secure(_snowflake.discover(asked.job, with_sql => false), run);
-    m := _snowflake.discover(asked.job);
-    maps := _snowflake.copy_make_maps(m);
-    plan := _snowflake.copy_plan_of(_snowflake.review(m, ARRAY(SELECT f FROM _snowflake.copy_findings(m) f)));
-    plan.maps := maps;
-    PERFORM _snowflake.copy_save(plan, asked.details);
-    run.stage := CASE WHEN cardinality(((plan.m).job).keys) = 0 THEN 'tidy' ELSE 'rehearse' END;
 END
 $$;
 

@@ -1,7 +1,7 @@
 -- The copy method's part of a key's record. It holds names and options, never SQL, since the next
 -- call may have more rights than the role that could write to it.
 --
---   details.run         the same for all keys of one migration
+--   details.run         the same for all keys of one migration until their swap, and then for those of one group
 --   details.options     those that the first call gave, and that later ones must keep
 --   details.sources     the OIDs whose work tables are in use
 --   details.after_swap  [{relation, place, refresh}]: what is yet to be analyzed or refreshed
@@ -18,7 +18,7 @@ CREATE FUNCTION _snowflake.copy_records(tables regclass[]) RETURNS SETOF _snowfl
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     SELECT * FROM _snowflake.state s
     WHERE (s.method = 'copy' OR NOT s.record ? 'pending')
-      AND s.details->'run' IN (SELECT t.details->'run' FROM _snowflake.state t WHERE t.tbl IN (SELECT unnest(tables)))
+      AND s.details->'run' IN (SELECT t.details->'run' FROM _snowflake.state t WHERE t.tbl = ANY (tables))
 $$;
 
 -- The references that the first call named, as entries of "also". Those that it found are found again.
@@ -80,6 +80,16 @@ BEGIN
 END
 $$;
 
+-- Whether some keys have the request's time column, or were started with it. In a migration that is resumed, all the
+-- tables that have it may be done.
+CREATE FUNCTION _snowflake.needs_time_from(request _snowflake.request, keys _snowflake.table_column[]) RETURNS boolean
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT request.time_from IS NOT NULL AND EXISTS (
+        SELECT FROM unnest(keys) k
+        WHERE _snowflake.base_type(k.rel, request.time_from) = ANY ('{timestamptz,timestamp,date}'::regtype[])
+           OR _snowflake.record_of(k.rel, k.col)->'pending'->>'time_from' = request.time_from)
+$$;
+
 -- The job of a call, and its details. Naming one table of a migration resumes all of it.
 CREATE FUNCTION _snowflake.copy_job(request _snowflake.request, OUT job _snowflake.job, OUT details jsonb)
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
@@ -101,35 +111,38 @@ BEGIN
                                        AND (request.key IS NOT NULL OR c.rel <> ALL (pending.tables)));
     END IF;
     request.renumber := _snowflake.asks_to_renumber(request);
+    details := jsonb_build_object('run', coalesce(pending.details->>'run', gen_random_uuid()::text),
+                                  'options', _snowflake.kept_options(request));
+    IF pending.runs = 1 AND NOT _snowflake.needs_time_from(request, asked) THEN
+        request.time_from := NULL;
+    END IF;
     job := _snowflake.job_for(request, asked);
     PERFORM _snowflake.require_same_change(k) FROM unnest(job.keys) k WHERE pending.runs = 1;
     PERFORM _snowflake.check_activation(job);
     job.keys := ARRAY(
         SELECT jsonb_populate_record(k, jsonb_build_object('map', _snowflake.work_table_name('ids' || a.attnum, k.tbl)))
         FROM unnest(job.keys) k LEFT JOIN pg_attribute a ON (a.attrelid, a.attname) = (k.tbl, k.col) ORDER BY k.number);
-    details := jsonb_build_object('run', coalesce(pending.details->>'run', gen_random_uuid()::text),
-                                  'options', _snowflake.kept_options(request));
 END
 $$;
 
 -- Work tables last only while a record names their sources.
-CREATE FUNCTION _snowflake.copy_record_sources(plan _snowflake.copy_plan, shared jsonb) RETURNS void
+CREATE FUNCTION _snowflake.copy_record_sources(m _snowflake.migration, shared jsonb) RETURNS void
 LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
     UPDATE _snowflake.state s SET details = shared || jsonb_build_object('sources', k.tbl::oid || used.sources)
-    FROM unnest(((plan.m).job).keys) k LEFT JOIN (
-        SELECT number, array_agg(x.rel::oid) AS sources FROM unnest(plan.sources) x, unnest(x.key_numbers) number
-        GROUP BY number) used USING (number)
+    FROM unnest((m.job).keys) k LEFT JOIN (
+        SELECT number, array_agg(x.rel::oid) AS sources
+        FROM unnest(_snowflake.copy_sources(m)) x, unnest(x.key_numbers) number GROUP BY number) used USING (number)
     WHERE (s.tbl, s.key) = (k.tbl, k.col)
 $$;
 
 -- Keys that an earlier call recorded, and that are left out now, are forgotten.
-CREATE FUNCTION _snowflake.copy_save(plan _snowflake.copy_plan, shared jsonb) RETURNS void
+CREATE FUNCTION _snowflake.copy_save(m _snowflake.migration, shared jsonb) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     PERFORM _snowflake.forget_pending(_snowflake.recorded_job(array_agg(ROW(s.tbl, s.key)::_snowflake.table_column)))
     FROM _snowflake.state s WHERE s.details->'run' = shared->'run' AND s.record ? 'pending' HAVING count(*) > 0;
-    PERFORM _snowflake.record_pending((plan.m).job, 'copy');
-    PERFORM _snowflake.copy_record_sources(plan, shared);
+    PERFORM _snowflake.record_pending(m.job, 'copy');
+    PERFORM _snowflake.copy_record_sources(m, shared);
 END
 $$;
 

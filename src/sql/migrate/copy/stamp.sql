@@ -34,9 +34,9 @@ BEGIN
 END
 $$;
 
--- It covers the objects, their parts, the names of what those refer to, and the code that copying their rows runs.
--- pg_class counts by its contents, since TRUNCATE and REFRESH give a row of it a new version.
-CREATE FUNCTION _snowflake.catalog_stamp(objects oid[]) RETURNS text
+-- It covers the objects, their parts, and the names of what those refer to. pg_class counts by its contents, since
+-- TRUNCATE and REFRESH give a row of it a new version.
+CREATE FUNCTION _snowflake.definitions_stamp(objects oid[]) RETURNS text
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET enable_seqscan = off
 SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
@@ -45,11 +45,6 @@ DECLARE
 BEGIN
     RETURN (SELECT concat(count(*), ':', sum(hashtextextended(item, 0))) FROM (
         SELECT unnest(ids)::text
-        UNION ALL SELECT _snowflake.code_stamp(
-            objects, ARRAY(SELECT oid FROM pg_constraint WHERE conrelid = ANY (objects) AND contype = 'c'),
-            ARRAY(SELECT DISTINCT atttypid FROM pg_attribute
-                  WHERE attrelid = ANY (objects) AND atttypid >= 16384
-                    AND (SELECT t.typtype = 'd' FROM pg_type t WHERE t.oid = atttypid)))
         UNION ALL SELECT concat_ws(',', c.oid, c.relname, c.relnamespace::regnamespace, c.relowner, c.relacl, c.relam,
                                    c.reloptions, c.reltablespace, c.relpersistence, c.relrowsecurity,
                                    c.relforcerowsecurity, c.relreplident, c.relispopulated, c.relispartition)
@@ -72,4 +67,22 @@ BEGIN
         UNION ALL SELECT concat_ws(',', d.objid, pg_describe_object(d.refclassid, d.refobjid, d.refobjsubid))
                   FROM pg_depend d WHERE d.classid = ANY (classes) AND d.objid = ANY (ids)) items(item));
 END
+$$;
+
+-- It covers the code that copying the objects' rows runs.
+CREATE FUNCTION _snowflake.copying_stamp(objects oid[]) RETURNS text
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET enable_seqscan = off
+SET plan_cache_mode = force_generic_plan AS $$
+BEGIN
+    RETURN ':' || hashtextextended(_snowflake.code_stamp(
+        objects, ARRAY(SELECT oid FROM pg_constraint WHERE conrelid = ANY (objects) AND contype = 'c'),
+        ARRAY(SELECT DISTINCT atttypid FROM pg_attribute
+              WHERE attrelid = ANY (objects) AND atttypid >= 16384
+                AND (SELECT t.typtype = 'd' FROM pg_type t WHERE t.oid = atttypid))), 0)::text;
+END
+$$;
+
+CREATE FUNCTION _snowflake.catalog_stamp(objects oid[]) RETURNS text
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT _snowflake.definitions_stamp(objects) || _snowflake.copying_stamp(objects)
 $$;

@@ -65,7 +65,7 @@ DECLARE
 BEGIN
     PERFORM _snowflake.require_same_catalog(plan, run);
     PERFORM _snowflake.require_same_statements(plan);
-    IF run.attempts = 0 THEN
+    IF run.attempts = 0 AND run.groups_done IS NULL THEN
         PERFORM _snowflake.warm_up(plan.m);
     END IF;
     PERFORM _snowflake.copy_lock(plan, run, ARRAY(SELECT _snowflake.work_table_name('copy', s.rel)::regclass

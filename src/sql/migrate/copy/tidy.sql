@@ -24,14 +24,22 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     FROM jsonb_array_elements(tasks) t
 $$;
 
--- The recorded tasks of the migrations on some tables. `rel` is NULL, or no relation, for one that is lost.
+-- Those of a group's keys. A call's first group also takes on what earlier calls have left on the claimed tables.
+CREATE FUNCTION _snowflake.tables_to_tidy(job _snowflake.job, run _snowflake.copy_run) RETURNS regclass[]
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT CASE WHEN run.groups_done IS NULL THEN ARRAY(SELECT s.tbl FROM _snowflake.copy_records(run.claimed) s)
+                ELSE ARRAY(SELECT k.tbl FROM unnest(job.keys) k) END
+$$;
+
+-- The recorded tasks of some tables' keys. `rel` is NULL, or no relation, for one that is lost.
 CREATE FUNCTION _snowflake.recorded_tasks(tables regclass[])
 RETURNS TABLE (key _snowflake.table_column, rel regclass, place int, refresh boolean)
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     SELECT ROW(s.tbl, s.key)::_snowflake.table_column, coalesce(to_regclass(t.relation), t.oid::regclass), t.place,
            t.refresh
-    FROM _snowflake.copy_records(tables) s,
+    FROM _snowflake.state s,
          jsonb_to_recordset(s.details->'after_swap') t(relation text, oid oid, place int, refresh boolean)
+    WHERE s.tbl = ANY (tables)
 $$;
 
 -- Release 0.2.0 left views unpopulated until now, and its tasks have no "refresh". Those views come first.
@@ -56,15 +64,16 @@ CREATE FUNCTION _snowflake.copy_tidy(plan _snowflake.copy_plan, run _snowflake.c
 RETURNS _snowflake.copy_run LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     job _snowflake.job := (plan.m).job;
+    tables regclass[];
     next pg_class := (SELECT c FROM pg_class c WHERE c.oid = run.tasks[run.place]);
 BEGIN
     IF run.tasks IS NULL THEN
         PERFORM _snowflake.copy_release_view(s.rel) FROM unnest(plan.sources) s WHERE s.is_view;
-        run.tasks := _snowflake.task_order(run.claimed);
+        run.tasks := _snowflake.task_order(_snowflake.tables_to_tidy(job, run));
         RETURN run;
     ELSIF run.place > cardinality(run.tasks) THEN
-        UPDATE _snowflake.state s SET details = NULL FROM _snowflake.copy_records(run.claimed) r
-        WHERE (s.tbl, s.key) = (r.tbl, r.key) AND s.details ? 'after_swap';
+        tables := _snowflake.tables_to_tidy(job, run);
+        UPDATE _snowflake.state s SET details = NULL WHERE s.tbl = ANY (tables) AND s.details ? 'after_swap';
         PERFORM _snowflake.drop_unused_work_tables(_snowflake.one_try(job));
         RETURN _snowflake.copy_enter(run, 'done');
     ELSIF next.oid IS NOT NULL THEN
@@ -74,7 +83,8 @@ BEGIN
                                          ELSE ARRAY(SELECT s FROM _snowflake.fill_contents_step(next.oid, NULL) s) END);
     END IF;
     IF next.relkind = 'm'
-       AND EXISTS (SELECT FROM _snowflake.recorded_tasks(run.claimed) t WHERE t.rel = next.oid AND t.refresh)
+       AND EXISTS (SELECT FROM _snowflake.recorded_tasks(_snowflake.tables_to_tidy(job, run)) t
+                   WHERE t.rel = next.oid AND t.refresh)
     THEN
         PERFORM _snowflake.refresh_or_warn((plan.m).job, next.oid);
     END IF;

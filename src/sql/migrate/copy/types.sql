@@ -71,6 +71,7 @@ CREATE TYPE _snowflake.copy_run AS (
     awaited       text[],   -- older transactions
     noticed_at    timestamptz,
     claimed       regclass[],
+    groups_done   int,      -- by this call; NULL before the first
     watched       oid[],    -- what the stamp covers
     stamp         text,     -- of the catalog, from before the plan was made
     tasks         regclass[]  -- to refresh or analyze after the swap

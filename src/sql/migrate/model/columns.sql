@@ -71,7 +71,7 @@ $$;
 
 -- A table with its partitions and inheritance children.
 CREATE FUNCTION _snowflake.table_tree(root regclass) RETURNS SETOF regclass
-LANGUAGE plpgsql STABLE STRICT ROWS 2 SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql STABLE STRICT ROWS 2 SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
 BEGIN
     IF NOT EXISTS (SELECT FROM pg_inherits i WHERE i.inhparent = root) THEN
         RETURN NEXT root;

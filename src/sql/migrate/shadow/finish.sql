@@ -121,7 +121,7 @@ BEGIN
         END IF;
         plan := _snowflake.shadow_copy_plan(state, m, run.reviews);
         PERFORM _snowflake.shadow_advance(k, 'ready');
-        PERFORM _snowflake.copy_record_sources(plan, (_snowflake.shadow_find(k.tbl, k.col)).details);
+        PERFORM _snowflake.copy_record_sources(m, (_snowflake.shadow_find(k.tbl, k.col)).details);
         run.stage := 'rehearse';
     END IF;
 END

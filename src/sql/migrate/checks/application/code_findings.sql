@@ -102,7 +102,7 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET enable_nestloop = 
         SELECT k, k.number, k.change, c.relnamespace, _snowflake.word_of(c.relname) AS word
         FROM unnest((m.job).keys) k JOIN pg_class c ON c.oid = k.tbl
     ), use AS MATERIALIZED (
-        SELECT u, u.* FROM unnest(uses) u WHERE u.kind NOT IN ('reference', 'unparsed')
+        SELECT u, u.* FROM unnest(uses) u WHERE u.kind NOT IN ('reference', 'other key', 'unparsed')
     ), own AS (
         SELECT f.rel, f.key_number FROM unnest(m.family) f WHERE f.is_key
     ), unread AS (

@@ -60,10 +60,11 @@ def assert_renumbered(server, conn):
 
 @pytest.mark.parametrize("tie", [
     "ALTER TABLE c ADD a_id int REFERENCES a",
-    "ALTER TABLE c ADD FOREIGN KEY (n) REFERENCES a (n)",
+    "ALTER TABLE a ADD code text UNIQUE; ALTER TABLE c ADD a_code text REFERENCES a (code)",
     "CREATE TABLE link (a_id int REFERENCES a, c_id int REFERENCES c)",
-    "CREATE TABLE link (x int REFERENCES a, y int) PARTITION BY LIST (y);"
-    "CREATE TABLE part PARTITION OF link DEFAULT; ALTER TABLE part ADD FOREIGN KEY (y) REFERENCES c",
+    "CREATE TABLE link (x int, y int, day int) PARTITION BY LIST (day);"
+    "CREATE TABLE one PARTITION OF link (FOREIGN KEY (x) REFERENCES a) FOR VALUES IN (1);"
+    "CREATE TABLE two PARTITION OF link (FOREIGN KEY (y) REFERENCES c) FOR VALUES IN (2)",
     "CREATE TABLE heir () INHERITS (a); ALTER TABLE heir ADD c_id int REFERENCES c",
     "CREATE VIEW v AS SELECT a.id, c.id AS other FROM a, c",
     "CREATE VIEW v AS SELECT a.id, c.n FROM a, c",

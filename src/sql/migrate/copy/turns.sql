@@ -9,7 +9,7 @@ CREATE TYPE _snowflake.copy_turn AS (
 );
 
 -- The turns for a reviewed migration. `run` has the stamp from before its definitions were read; if that no longer
--- holds, the groups get one that never does. Every group is rehearsed before the call's first swap, since a rehearsal
+-- holds, the only turn has one that never does. Every group is rehearsed before the call's first swap, since a rehearsal
 -- can find a blocker: so all but the first have a turn for just that.
 CREATE FUNCTION _snowflake.copy_turns(m _snowflake.migration, run _snowflake.copy_run)
 RETURNS _snowflake.copy_turn[] LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
@@ -37,9 +37,8 @@ BEGIN
             _snowflake.name_list(ARRAY(SELECT _snowflake.column_name(k.tbl, k.col) FROM unnest((part.job).keys) k))) END;
         turns := turns || turn;
     END LOOP;
-    IF _snowflake.catalog_stamp(run.watched) <> run.stamp THEN
+    IF turn.stage <> 'tidy' AND _snowflake.catalog_stamp(run.watched) <> run.stamp THEN
         turn.stamp := 'outdated';
-        turn.stage := 'rehearse';
         RETURN ARRAY[turn];
     END IF;
     RETURN trials || turns;

@@ -1,5 +1,5 @@
-// Spares a swap the rewriting of emptied tables and the building of their indexes. Either would make
-// files and sync them, under the locks, only for the exchange to throw them away.
+// Spares a swap the rewriting of emptied tables and the building of their indexes. Either would
+// make files and sync them, under the locks, only for the exchange to throw them away.
 //
 // That leaves a table's indexes unbuilt until the exchange, without which nothing can be committed.
 #include <initializer_list>
@@ -30,17 +30,12 @@ bool is_still_empty(Relation table) {
     return awaits_exchange(RelationGetRelid(table)) && RelationGetNumberOfBlocks(table) == 0;
 }
 
-// A generated column takes no USING.
-bool can_relabel(Oid id, const AlterTableStmt* alter) {
+bool has_no_rows_to_convert(Oid id) {
     Relation table = table_open(id, NoLock);
-    bool can = table->rd_rel->relkind == RELKIND_PARTITIONED_TABLE || is_still_empty(table);
+    const bool has_none =
+        table->rd_rel->relkind == RELKIND_PARTITIONED_TABLE || is_still_empty(table);
     table_close(table, NoLock);
-    for (const auto* command : Each<AlterTableCmd>{alter->cmds}) {
-        if (command->subtype != AT_AlterColumnType) continue;
-        const AttrNumber column = get_attnum(id, command->name);
-        can = can && column > 0 && get_attgenerated(id, column) == '\0';
-    }
-    return can;
+    return has_none;
 }
 
 // The server rewrites nothing if USING is the column itself and has the new type already.
@@ -71,7 +66,7 @@ bool change_types(const RawStmt* parsed, const char* statement) {
     const Oid root = lock_own_table(alter->relation);
     const List* tables = find_all_inheritors(root, AccessExclusiveLock, nullptr);
     for (int i = 0; i < list_length(tables); i++)
-        if (!can_relabel(list_nth_oid(tables, i), alter)) return false;
+        if (!has_no_rows_to_convert(list_nth_oid(tables, i))) return false;
     if (has_users_event_trigger()) return false;
     for (int i = 0; i < list_length(tables); i++) clear_missing_values(list_nth_oid(tables, i));
     CommandCounterIncrement();

@@ -72,14 +72,14 @@ void renew_storage(Relation table) {
 }
 
 // The oldest transaction IDs describe the file, and go with it.
-void exchange_files(Oid target_id, Oid copy_id) {
+void exchange_files(Oid target_id, Oid copy_id, bool with_toast) {
     Relation catalog = table_open(RelationRelationId, RowExclusiveLock);
     HeapTuple target_row = class_row(target_id);
     HeapTuple copy_row = class_row(copy_id);
     auto* target = reinterpret_cast<Form_pg_class>(GETSTRUCT(target_row));
     auto* copy = reinterpret_cast<Form_pg_class>(GETSTRUCT(copy_row));
     std::swap(target->relfilenode, copy->relfilenode);
-    std::swap(target->reltoastrelid, copy->reltoastrelid);
+    if (with_toast) std::swap(target->reltoastrelid, copy->reltoastrelid);
     std::swap(target->relfrozenxid, copy->relfrozenxid);
     std::swap(target->relminmxid, copy->relminmxid);
     target->relpages = copy->relpages;
@@ -89,8 +89,10 @@ void exchange_files(Oid target_id, Oid copy_id) {
     CatalogTupleUpdate(catalog, &target_row->t_self, target_row);
     CatalogTupleUpdate(catalog, &copy_row->t_self, copy_row);
     table_close(catalog, RowExclusiveLock);
-    give_toast_table(target->reltoastrelid, target_id);
-    give_toast_table(copy->reltoastrelid, copy_id);
+    if (with_toast) {
+        give_toast_table(target->reltoastrelid, target_id);
+        give_toast_table(copy->reltoastrelid, copy_id);
+    }
     exchange_newness(target_id, copy_id);
     InvokeObjectPostAlterHookArg(RelationRelationId, target_id, 0, InvalidOid, true);
 }

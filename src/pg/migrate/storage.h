@@ -16,9 +16,9 @@ void discard_storage(Relation table);
 // The same, and builds the indexes.
 void renew_storage(Relation table);
 
-// Exchanges the files of two indexes, or of two tables with their TOAST tables. `target` also takes
+// Exchanges the files of two indexes, or of two tables and their TOAST tables. `target` also takes
 // the statistics of `copy`, whose file counts as new from then on.
-void exchange_files(Oid target, Oid copy);
+void exchange_files(Oid target, Oid copy, bool with_toast = true);
 
 // Gives a table's TOAST table the usual name, which must be free, and has it decoded again.
 void name_toast_table(Oid table);

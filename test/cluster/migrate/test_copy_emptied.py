@@ -1,13 +1,14 @@
-"""The statements that a swap runs on its emptied tables."""
+"""What a swap does with its emptied tables, and what it spares itself."""
 
 import pytest
 
-from copy_helpers import all_rows, assert_clean, assert_same_schema, migrate_online
+from copy_helpers import all_rows, assert_clean, assert_same_schema, interrupt, migrate_online
 from harness import one
 from migration_helpers import column_type, fails, migrate
 from shadow_helpers import twin_database
 
 EXECUTE = "SELECT _snowflake.execute(%s, current_user::regrole, false, 'public')"
+LONG = "(SELECT string_agg(md5(i::text), '') FROM generate_series(1, 500) i)"
 AUDIT = """
     CREATE TABLE log (t_id int REFERENCES t, tag text); ALTER TABLE log OWNER TO {owner};
     CREATE FUNCTION audit() RETURNS event_trigger LANGUAGE plpgsql AS $$ BEGIN {body} END $$;
@@ -50,6 +51,22 @@ def test_a_column_that_was_added_with_a_default(server, owner):
         assert all_rows(server, owner) == all_rows(server, twin)
     assert not one(owner, "SELECT bool_or(atthasmissing) FROM pg_attribute"
                           " WHERE attrelid = 'c'::regclass")
+    assert_clean(server, owner)
+
+
+@pytest.mark.parametrize("change", ["SELECT", f"UPDATE t SET body = {LONG}",
+                                    f"UPDATE t SET body = {LONG}; UPDATE t SET body = 'short'"],
+                         ids=["nothing toasted", "toasted", "toasted earlier"])
+def test_what_a_swap_leaves_for_tidying_up_is_sound(server, owner, change):
+    owner.execute("CREATE TABLE t (id serial PRIMARY KEY, body text); INSERT INTO t DEFAULT VALUES")
+    owner.execute(change)
+    rows = all_rows(server, owner)
+    interrupt(server, owner, "copy_tidy")
+    server.psql("VACUUM FREEZE; ANALYZE", owner.info.dbname)
+    migrate_online(owner, "t")
+    assert all_rows(server, owner) == rows
+    assert one(owner, "SELECT reltoastrelid::regclass::text = 'pg_toast.pg_toast_' || oid"
+                      " FROM pg_class WHERE relname = 't'")
     assert_clean(server, owner)
 
 

@@ -95,6 +95,20 @@ List* check_exchange(const Emptied* emptied, Relation target, Relation copy) {
     return pairs;
 }
 
+bool has_empty_toast_table(Relation table) {
+    if (!OidIsValid(table->rd_rel->reltoastrelid)) return false;
+    Relation toast = table_open(table->rd_rel->reltoastrelid, NoLock);
+    const bool is_empty = RelationGetNumberOfBlocks(toast) == 0;
+    table_close(toast, NoLock);
+    return is_empty;
+}
+
+// Two that hold nothing can stay where they are.
+bool must_move_toast_tables(Relation target, Relation copy) {
+    return (OidIsValid(target->rd_rel->reltoastrelid) || OidIsValid(copy->rd_rel->reltoastrelid)) &&
+           !(has_empty_toast_table(target) && has_empty_toast_table(copy));
+}
+
 }  // namespace
 
 bool snowflake::swap_is_under_way() {
@@ -143,8 +157,9 @@ SNOWFLAKE_FUNCTION(snowflake_copy_empty) {
     PG_RETURN_VOID();
 }
 
-// Gives `target` the rows of the copy of `source`, and drops the copy. The two are the same table,
-// or a materialized view and the one that it replaces.
+// Gives `target` the rows of the copy of `source`. The two are the same table, or a materialized
+// view and the one that it replaces. The copy is left empty, to be dropped once the locks are gone,
+// unless it has taken the TOAST table whose name is needed now.
 SNOWFLAKE_FUNCTION(snowflake_copy_exchange) {
     PreventCommandIfReadOnly("exchanging storage");
     const Oid target_id = PG_GETARG_OID(1);
@@ -161,15 +176,22 @@ SNOWFLAKE_FUNCTION(snowflake_copy_exchange) {
                 errmsg("older transactions may see rows that cannot be converted"),
                 errdetail("Such a row was written and removed again during the migration."),
                 errhint("Stop what writes them, and run the migration again."));
+    const bool with_toast = must_move_toast_tables(target, copy);
+    const List* copy_indexes = RelationGetIndexList(copy);
     table_close(copy, NoLock);
     table_close(target, NoLock);
 
-    exchange_files(target_id, copy_id);
+    exchange_files(target_id, copy_id, with_toast);
     for (int i = 0; i < list_length(indexes); i += 2)
         exchange_files(list_nth_oid(indexes, i), list_nth_oid(indexes, i + 1));
     CommandCounterIncrement();
-    drop_work_table(copy_id);
-    name_toast_table(target_id);
+    if (with_toast) {
+        drop_work_table(copy_id);
+        name_toast_table(target_id);
+    } else {
+        for (int i = 0; i < list_length(copy_indexes); i++)
+            mark_unbuilt(list_nth_oid(copy_indexes, i));
+    }
     emptied->exchanged_in = GetCurrentSubTransactionId();
     PG_RETURN_VOID();
 }

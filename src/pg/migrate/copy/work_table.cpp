@@ -53,19 +53,6 @@ Oid define_index(Oid table, IndexStmt* definition, bool build) {
     return index;
 }
 
-void mark_unbuilt(Oid index) {
-    Relation catalog = table_open(IndexRelationId, RowExclusiveLock);
-    HeapTuple row = SearchSysCacheCopy1(INDEXRELID, ObjectIdGetDatum(index));
-    if (!HeapTupleIsValid(row)) elog(ERROR, "cache lookup failed for index %u", index);
-    auto* state = reinterpret_cast<Form_pg_index>(GETSTRUCT(row));
-    state->indisready = false;
-    state->indisvalid = false;
-    CatalogTupleUpdate(catalog, &row->t_self, row);
-    CacheInvalidateRelcacheByRelid(state->indrelid);
-    table_close(catalog, RowExclusiveLock);
-    CommandCounterIncrement();
-}
-
 }  // namespace
 
 bool is_work_table(Oid table) {
@@ -109,6 +96,19 @@ Oid create_work_table(const WorkTable& table) {
     SetMatViewPopulatedState(view, true);
     table_close(view, NoLock);
     return id;
+}
+
+void mark_unbuilt(Oid index) {
+    Relation catalog = table_open(IndexRelationId, RowExclusiveLock);
+    HeapTuple row = SearchSysCacheCopy1(INDEXRELID, ObjectIdGetDatum(index));
+    if (!HeapTupleIsValid(row)) elog(ERROR, "cache lookup failed for index %u", index);
+    auto* state = reinterpret_cast<Form_pg_index>(GETSTRUCT(row));
+    state->indisready = false;
+    state->indisvalid = false;
+    CatalogTupleUpdate(catalog, &row->t_self, row);
+    CacheInvalidateRelcacheByRelid(state->indrelid);
+    table_close(catalog, RowExclusiveLock);
+    CommandCounterIncrement();
 }
 
 Oid add_unbuilt_index(Oid table, IndexStmt* definition) {

@@ -30,7 +30,10 @@ struct WorkTable {
 };
 Oid create_work_table(const WorkTable& table);
 
-// Adds an index that is neither built nor maintained until it is reindexed.
+// Has an index neither read nor maintained until it is reindexed.
+void mark_unbuilt(Oid index);
+
+// Adds such an index.
 Oid add_unbuilt_index(Oid table, IndexStmt* definition);
 
 // Adds a unique index on one column, and builds it if asked to.

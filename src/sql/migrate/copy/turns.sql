@@ -9,8 +9,8 @@ CREATE TYPE _snowflake.copy_turn AS (
 );
 
 -- The turns for a reviewed migration. `run` has the stamp from before its definitions were read; if that no longer
--- holds, the only turn has one that never does. Every group is rehearsed before the call's first swap, since a rehearsal
--- can find a blocker: so all but the first have a turn for just that.
+-- holds, the only turn leads back to the review. A rehearsal can find a blocker, so before the call's first swap all
+-- the later groups have a turn for just that.
 CREATE FUNCTION _snowflake.copy_turns(m _snowflake.migration, run _snowflake.copy_run)
 RETURNS _snowflake.copy_turn[] LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -34,7 +34,8 @@ BEGIN
         turn.stage := CASE cardinality((part.job).keys) WHEN 0 THEN 'tidy' ELSE 'rehearse' END;
         turn.title := CASE WHEN total > 1 AND turn.stage <> 'tidy' THEN format(
             'group %s of %s: %s', done + cardinality(turns) + 1, total,
-            _snowflake.name_list(ARRAY(SELECT _snowflake.column_name(k.tbl, k.col) FROM unnest((part.job).keys) k))) END;
+            _snowflake.name_list(ARRAY(SELECT _snowflake.column_name(k.tbl, k.col)
+                                       FROM unnest((part.job).keys) k))) END;
         turns := turns || turn;
     END LOOP;
     IF turn.stage <> 'tidy' AND _snowflake.catalog_stamp(run.watched) <> run.stamp THEN

@@ -308,3 +308,26 @@ def test_a_reference_whose_type_is_a_domain(release, key):
             run_phase(conn, "finish", "t")
             conn.execute(WRITE.format("public"))
             assert_migrated(conn, ROWS + 1)
+
+
+def test_keys_that_a_release_copied_together_are_swapped_apart():
+    with Server(bindir=released_bindir("0.2.0")) as server:
+        name = server.create_database()
+        with server.connect(name) as conn:
+            for table in "ab":
+                conn.execute(f"CREATE TABLE {table} (id serial PRIMARY KEY, n int);"
+                             f"INSERT INTO {table} (n) SELECT generate_series(1, {ROWS})")
+            stages = one(conn, "SELECT pg_get_functiondef('_snowflake.copy_next'::regproc)")
+            conn.execute(stages.replace("\nBEGIN\n", STOP_BEFORE_STAGE, 1))
+            conn.execute("SET stop.before = 'swap'")
+            with fails("57014"):
+                call(conn, "snowflake_migrate_online", None, renumber=True)
+            conn.execute(stages)
+        install_current(server)
+        with server.connect(name) as conn:
+            conn.execute(UPDATE)
+            conn.execute("INSERT INTO a (n) VALUES (21); INSERT INTO b (n) VALUES (21)")
+            assert "group 2 of 2: public.b.id" in call(conn, "snowflake_migrate_online", ["b"])
+            assert one(conn, "SELECT count(*) FROM (TABLE a UNION ALL TABLE b) both_tables"
+                             " WHERE id > 2 ^ 32 AND id_old = n") == 2 * (ROWS + 1)
+            assert leftovers(conn) == []

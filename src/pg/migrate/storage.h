@@ -5,17 +5,20 @@
 
 namespace snowflake {
 
-// Gives a table, its TOAST table and its indexes new, empty files. Unlike TRUNCATE, it fires no
-// trigger and tells no subscriber. The caller holds ACCESS EXCLUSIVE. The indexes are not built,
-// which would sync each to disk, so using one is an error until the table is rewritten.
+// Gives a table and its indexes new, empty files. Unlike TRUNCATE, it fires no trigger and tells no
+// subscriber. The caller holds ACCESS EXCLUSIVE. The indexes are not built, which would sync each
+// to disk, so using one is an error until the table is rewritten or exchanged.
+void discard_rows(Relation table);
+
+// The same, for its TOAST table too.
 void discard_storage(Relation table);
 
 // The same, and builds the indexes.
 void renew_storage(Relation table);
 
-// Exchanges the files of two indexes, or of two tables with their TOAST tables. `target` also takes
+// Exchanges the files of two indexes, or of two tables and their TOAST tables. `target` also takes
 // the statistics of `copy`, whose file counts as new from then on.
-void exchange_files(Oid target, Oid copy);
+void exchange_files(Oid target, Oid copy, bool with_toast = true);
 
 // Gives a table's TOAST table the usual name, which must be free, and has it decoded again.
 void name_toast_table(Oid table);

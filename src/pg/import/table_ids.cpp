@@ -124,13 +124,15 @@ void TableIds::find_parts(Oid root, const char* key) {
     for (int i = 0; i < list_length(tables); ++i) {
         Relation table = table_open(list_nth_oid(tables, i), NoLock);
         refuse_foreign_table(table);
-        const bool stores_rows = table->rd_rel->relkind == RELKIND_RELATION &&
-                                 (i == 0 || !RELATION_IS_OTHER_TEMP(table));
+        const bool is_map = table->rd_rel->relkind == RELKIND_MATVIEW;  // of the copy method
+        const bool stores_rows = is_map || (table->rd_rel->relkind == RELKIND_RELATION &&
+                                            (i == 0 || !RELATION_IS_OTHER_TEMP(table)));
         if (const BlockNumber pages = stores_rows ? RelationGetNumberOfBlocks(table) : 0) {
             const AttrNumber column = get_attnum(RelationGetRelid(table), key);
             const Part part{RelationGetRelid(table), column, index_on(table, column)};
             parts_ = lappend(parts_, shallow_copy(&part));
-            probes_left_ += pages * kProbesPerPageRead;
+            // A migration's memory must not grow with its map.
+            probes_left_ += is_map ? INT64_MAX : pages * kProbesPerPageRead;
             all_indexed = all_indexed && part.index != InvalidOid;
         }
         table_close(table, NoLock);

@@ -144,25 +144,12 @@ DestReceiver* open_result(ReturnSetInfo* result) {
     return receiver;
 }
 
-bool calls_users_function(Node* node, void* context) {
-    const auto walker = snowflake::as_walker(calls_users_function);
-    if (node == nullptr) return false;
-    if (IsA(node, Query)) return query_tree_walker(castNode(Query, node), walker, context, 0);
-    const auto is_users = [](Oid function, void*) { return snowflake::is_guarded(function); };
-    return check_functions_in_node(node, is_users, nullptr) ||
-           expression_tree_walker(node, walker, context);
-}
-
-// A parallel worker has no guard, and would run a user's function as the caller.
-int planning_options(Query* query) {
-    return calls_users_function(reinterpret_cast<Node*>(query), nullptr) ? 0
-                                                                         : CURSOR_OPT_PARALLEL_OK;
-}
-
 // Deferred triggers cannot be queued in a restricted operation, so ExecutorFinish is outside it.
 void run_query(Query* query, const char* sql, const List* owners, ReturnSetInfo* result) {
     DestReceiver* receiver = open_result(result);
-    PlannedStmt* plan = pg_plan_query(query, sql, planning_options(query), nullptr);
+    // A parallel worker has no guard, and would run an owner's function as the caller.
+    const int options = snowflake::is_guarding() ? 0 : CURSOR_OPT_PARALLEL_OK;
+    PlannedStmt* plan = pg_plan_query(query, sql, options, nullptr);
     CommandCounterIncrement();
     PushCopiedSnapshot(GetTransactionSnapshot());
     UpdateActiveSnapshotCommandId();

@@ -2,6 +2,8 @@
 //
 // ALTER TABLE ... USING can hold no join, so it calls this for each row. A call searches the index,
 // until there have been enough of them to pay for reading the whole map into a cache.
+#include "pg/migrate/look_up.h"
+
 #include "pg/migrate/map_cache.h"
 #include "pg/migrate/owner.h"
 
@@ -157,6 +159,10 @@ Elements elements_of(ArrayType* array) {
 
 }  // namespace
 
+void snowflake::empty_kept_cache(Oid map) {
+    if (MapCache* cache = kept_cache(map)) cache->empty();
+}
+
 SNOWFLAKE_FUNCTION(snowflake_look_up) {
     if (PG_ARGISNULL(0)) PG_RETURN_NULL();
     Map* map = open_map(fcinfo, get_fn_expr_argtype(fcinfo->flinfo, 1),
@@ -197,6 +203,9 @@ SNOWFLAKE_FUNCTION(snowflake_look_up_each) {
 SNOWFLAKE_FUNCTION(snowflake_keep_map) {
     const Oid id = PG_GETARG_OID(0);
     snowflake::require_owner(id);
+    if (PortalContext == nullptr)  // as in a trigger at commit
+        ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+                errmsg("a map can be cached only for a client's statement"));
     const bool has_changed = PG_NARGS() > 1 && PG_GETARG_BOOL(1);  // 0.2.0 has one argument
     if (kept_cache(id) != nullptr && !has_changed) PG_RETURN_VOID();
     Relation table = table_open(id, AccessShareLock);
@@ -204,6 +213,7 @@ SNOWFLAKE_FUNCTION(snowflake_keep_map) {
     if ((kind != RELKIND_MATVIEW && kind != RELKIND_RELATION) || table->rd_rel->relrowsecurity ||
         RELATION_IS_OTHER_TEMP(table) || RelationGetNumberOfAttributes(table) < 2)
         refuse_map(id);
+    snowflake::empty_kept_cache(id);
     auto* kept = static_cast<KeptMap*>(MemoryContextAlloc(PortalContext, sizeof(KeptMap)));
     *kept = {id, MapCache::load(table, PortalContext), {forget_map, kept}, kept_maps};
     MemoryContextRegisterResetCallback(PortalContext, &kept->forget);

@@ -91,12 +91,13 @@ MapCache* MapCache::load(Relation map, MemoryContext memory) {
     FileClose(file);
     if (mapped == MAP_FAILED) return cache;
     cache->file_ = static_cast<char*>(mapped);
-    const auto unmap = [](void* ours) {
-        const auto* gone = static_cast<MapCache*>(ours);
-        munmap(gone->file_, gone->file_bytes_);
-    };
-    on_reset(memory, unmap, cache);
+    on_reset(memory, [](void* ours) { static_cast<MapCache*>(ours)->empty(); }, cache);
     return cache;
+}
+
+void MapCache::empty() {
+    if (file_ != nullptr) munmap(file_, file_bytes_);
+    file_ = nullptr;
 }
 
 Size MapCache::entry_size(const char* entry) const {

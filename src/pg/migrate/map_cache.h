@@ -26,6 +26,9 @@ public:
 
     bool find(Datum old_id, Datum* new_id) const;
 
+    // Gives up the file. Nothing is found from then on.
+    void empty();
+
 private:
     // In the file it has the end of each bucket, and then the buckets' entries: old ID, new ID.
     struct Part {

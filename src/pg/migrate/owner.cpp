@@ -22,8 +22,15 @@ Guard* guard = nullptr;
 needs_fmgr_hook_type next_needs_hook = nullptr;
 fmgr_hook_type next_hook = nullptr;
 
+// Citus's functions are in pg_catalog, where only a superuser can put one.
+bool is_users_function(Oid function) {
+    if (guard == nullptr || function < FirstNormalObjectId) return false;
+    const Oid schema = get_func_namespace(function);
+    return schema != guard->internal_schema && !(schema == PG_CATALOG_NAMESPACE && has_citus());
+}
+
 bool needs_hook(Oid function) {
-    return is_guarded(function) || (next_needs_hook != nullptr && next_needs_hook(function));
+    return is_users_function(function) || (next_needs_hook != nullptr && next_needs_hook(function));
 }
 
 // The role to run a function as, or InvalidOid to leave it. An event trigger is a superuser's.
@@ -118,11 +125,8 @@ Oid find_type(const char* schema, const char* name) {
 
 }  // namespace
 
-// Citus's functions are in pg_catalog, where only a superuser can put one.
-bool is_guarded(Oid function) {
-    if (guard == nullptr || function < FirstNormalObjectId) return false;
-    const Oid schema = get_func_namespace(function);
-    return schema != guard->internal_schema && !(schema == PG_CATALOG_NAMESPACE && has_citus());
+bool is_guarding() {
+    return guard != nullptr;
 }
 
 bool has_checked_literal(const char* sql) {

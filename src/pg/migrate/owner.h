@@ -51,8 +51,8 @@ void guarded(List* owners, Lambda lambda) {
     run_guarded(owners, action_of(lambda));
 }
 
-// Whether guarded() is running, and would change the role for this function.
-bool is_guarded(Oid function);
+// Whether guarded() is running for an owner other than the caller.
+bool is_guarding();
 
 // Runs `lambda` with FORCE ROW LEVEL SECURITY lifted, as a foreign key's own checks are run.
 // An error needs no care: aborting restores the security context.

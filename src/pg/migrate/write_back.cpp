@@ -78,7 +78,7 @@ void stop(void* argument) {
 }
 
 void start() {
-    if (running != nullptr || !enableFsync) return;
+    if (running != nullptr || !enableFsync || PortalContext == nullptr) return;
     BackgroundWorker worker{};
     worker.bgw_flags = BGWORKER_SHMEM_ACCESS;
     worker.bgw_start_time = BgWorkerStart_RecoveryFinished;

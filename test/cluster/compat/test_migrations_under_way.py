@@ -310,6 +310,16 @@ def test_a_reference_whose_type_is_a_domain(release, key):
             assert_migrated(conn, ROWS + 1)
 
 
+def stop_before(conn, stage, tables, **options):
+    """Has a release's copy method stop, as if it were cancelled."""
+    stages = one(conn, "SELECT pg_get_functiondef('_snowflake.copy_next'::regproc)")
+    conn.execute(stages.replace("\nBEGIN\n", STOP_BEFORE_STAGE, 1))
+    conn.execute(f"SET stop.before = '{stage}'")
+    with fails("57014"):
+        call(conn, "snowflake_migrate_online", tables, **options)
+    conn.execute(stages)
+
+
 def test_keys_that_a_release_copied_together_are_swapped_apart():
     with Server(bindir=released_bindir("0.2.0")) as server:
         name = server.create_database()
@@ -317,12 +327,7 @@ def test_keys_that_a_release_copied_together_are_swapped_apart():
             for table in "ab":
                 conn.execute(f"CREATE TABLE {table} (id serial PRIMARY KEY, n int);"
                              f"INSERT INTO {table} (n) SELECT generate_series(1, {ROWS})")
-            stages = one(conn, "SELECT pg_get_functiondef('_snowflake.copy_next'::regproc)")
-            conn.execute(stages.replace("\nBEGIN\n", STOP_BEFORE_STAGE, 1))
-            conn.execute("SET stop.before = 'swap'")
-            with fails("57014"):
-                call(conn, "snowflake_migrate_online", None, renumber=True)
-            conn.execute(stages)
+            stop_before(conn, "swap", None, renumber=True)
         install_current(server)
         with server.connect(name) as conn:
             conn.execute(UPDATE)
@@ -331,3 +336,19 @@ def test_keys_that_a_release_copied_together_are_swapped_apart():
             assert one(conn, "SELECT count(*) FROM (TABLE a UNION ALL TABLE b) both_tables"
                              " WHERE id > 2 ^ 32 AND id_old = n") == 2 * (ROWS + 1)
             assert leftovers(conn) == []
+
+
+def test_a_late_row_passes_over_the_unrecorded_ids_of_a_releases_map():
+    with Server(bindir=released_bindir("0.2.0")) as server:
+        name = server.create_database()
+        with server.connect(name) as conn:
+            conn.execute("""
+                CREATE TABLE t (id serial PRIMARY KEY, at timestamptz DEFAULT '2025-01-01Z');
+                INSERT INTO t SELECT FROM generate_series(1, 5000)""")
+            stop_before(conn, "index", ["t"], time_from="at", worker=5)
+        install_current(server)
+        with server.connect(name) as conn:
+            conn.execute(f"{UPDATE}; INSERT INTO t DEFAULT VALUES")
+            notices = call(conn, "snowflake_migrate_online", ["t"])
+            assert "checking the migration again" not in notices
+            assert one(conn, "SELECT count(DISTINCT id) FROM t WHERE id > 2 ^ 32") == 5001

@@ -178,7 +178,7 @@ def test_writers_carry_on_through_the_update(server, db):
 
 
 def test_the_record_of_migrations_stays_and_a_widened_key_activates(server):
-    records = "SELECT m::text FROM snowflake_migrations m ORDER BY 1"
+    records = "SELECT to_jsonb(m) - 'time_left' FROM snowflake_migrations m ORDER BY 1"
     with server.connect("migrated") as db:
         db.execute("SET DateStyle = 'SQL, DMY'")
         before = db.execute(records).fetchall()

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from copy_helpers import Held, assert_clean, migrate_online
+from copy_helpers import Held, assert_clean, migrate_online, paused_after
 from harness import one, wait_until
-from migration_helpers import owned_database, plan, superuser
+from migration_helpers import fails, owned_database, plan, superuser
 
 TABLE = """
     CREATE TABLE t (id serial PRIMARY KEY, at timestamptz);
@@ -43,6 +43,19 @@ def test_the_write_back_worker_lasts_as_long_as_the_call(make_server, end):
     assert "write-back" not in server.log()
 
 
+def test_nothing_lasts_for_a_statement_where_there_is_none(make_server):
+    with owned_database(make_server({"fsync": "on"})) as owner:
+        owner.execute("""
+            CREATE TABLE t (old_id int, new_id bigint);
+            CREATE FUNCTION late() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+                PERFORM _snowflake.start_write_back('t'), _snowflake.keep_map('t'); RETURN NULL;
+            END $$;
+            CREATE CONSTRAINT TRIGGER late AFTER INSERT ON t INITIALLY DEFERRED
+                FOR EACH ROW EXECUTE FUNCTION late()""")
+        with fails("55000", "client's statement"):
+            owner.execute("INSERT INTO t DEFAULT VALUES")
+
+
 def test_a_server_with_no_worker_to_spare(make_server):
     server = make_server({"fsync": "on", "max_worker_processes": 0})
     with owned_database(server) as owner:
@@ -69,6 +82,21 @@ def test_a_map_that_outgrows_the_sort_and_one_part_of_the_cache(server, owner, k
     assert one(owner, """SELECT bool_and(id > before) FROM (
         SELECT id, lag(id) OVER (ORDER BY at, id_old) AS before FROM t) ordered""")
     assert_clean(server, owner)
+
+
+def test_a_maps_cache_gives_its_disk_back_with_the_map(server, owner):
+    def caches():
+        pid = one(owner, "SELECT pid FROM pg_locks WHERE locktype = 'advisory' AND NOT granted"
+                         " AND database = (SELECT oid FROM pg_database"
+                         "                 WHERE datname = current_database())")
+        return Path(f"/proc/{pid}/maps").read_text().count("pgsql_tmp")
+
+    owner.execute(f"{TABLE % 100}; CREATE TABLE u (LIKE t INCLUDING INDEXES);"
+                  "INSERT INTO u TABLE t")
+    with paused_after(server, owner, "keep_map", "'{t}', time_from => 'at'"):
+        assert caches() == 1
+    with paused_after(server, owner, "release_claims", "'{u}', time_from => 'at'"):
+        assert caches() == 0
 
 
 def test_rows_are_checked_in_parallel(server, owner):

@@ -52,6 +52,7 @@ def test_a_resumed_migration_goes_on_from_its_share(server, owner):
     interrupt(server, owner, arguments=SLOWLY)
     notices = migrate_online(owner, "t", pause="0.55 s")
     assert int(re.search(r"copy: (\d+)%", notices)[1]) > 20
+    assert set(re.findall(r"\((\d+) of", notices)) == {"20000"}
 
 
 def test_no_time_is_promised_while_it_depends_on_others(server, owner):

@@ -255,10 +255,12 @@ def test_one_that_only_looks_like_a_new_id_may_come_meanwhile(server, owner, sta
 def test_a_late_row_passes_over_the_number_that_an_orphan_keeps(server, owner):
     make(owner, "int")
     kept = one(owner, "SELECT snowflake_compose('2024-05-06Z', 1, 0)")
-    owner.execute(f"ALTER TABLE log ALTER t_id TYPE bigint; INSERT INTO log VALUES ({kept})")
-    with Held(server, owner, worker=1, **CLAMPED):
+    owner.execute(f"ALTER TABLE log ALTER t_id TYPE bigint; "
+                  f"INSERT INTO log VALUES ({kept}), ({kept + 1})")
+    with Held(server, owner, worker=1, **CLAMPED) as held:
         owner.execute("INSERT INTO t VALUES (3, 3, '2024-05-06')")
-    assert one(owner, "SELECT id FROM t WHERE n = 3") == kept + 1
+    assert one(owner, "SELECT id FROM t WHERE n = 3") == kept + 2
+    assert "checking the migration again" not in held.notices
 
 
 @pytest.mark.parametrize("renumber", [False, True])

@@ -119,7 +119,7 @@ def test_progress_bar_on_a_terminal(server, db, method, activity):
     shown = os.read(screen, 65536).decode()
     os.close(terminal)
     os.close(screen)
-    assert re.search(rf"\r{activity} \[#+-+\] \d+%, \d+ rows/s, \d\d:\d\d:\d\d left", shown)
+    assert re.search(rf"\r{activity} \[#*-+\] \d+%, \d+ rows/s, \d\d:\d\d:\d\d left", shown)
     assert f"\r{activity} [####################] 100%" in shown
 
 

@@ -1,6 +1,7 @@
 #include "pg/migrate/copy/work_table.h"
 
 #include "pg/base/extension.h"
+#include "pg/migrate/look_up.h"
 
 namespace snowflake {
 namespace {
@@ -135,6 +136,7 @@ void require_owner_or_heir(Oid table) {
 
 void drop_work_table(Oid table) {
     LockRelationOid(table, AccessExclusiveLock);
+    empty_kept_cache(table);
     deleteDependencyRecordsForClass(RelationRelationId, table, ExtensionRelationId,
                                     DEPENDENCY_EXTENSION);
     CommandCounterIncrement();

@@ -31,7 +31,7 @@ struct VersionWriter {
     void* listener_context;
     int waiting_rows;
     Waiting waiting[MaxHeapTuplesPerPage];
-    PGAlignedBlock held;  // their bytes
+    PGAlignedBlock held;  // the bytes of the waiting rows
     char* held_end;
 
     // The caller keeps other writers and VACUUM out. Leaves the indexes alone.

@@ -96,6 +96,9 @@ LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET DateStyle = ISO AS $$
 DECLARE
     epoch timestamptz := (_snowflake.layout_info(k.layout)).epoch;
 BEGIN
+    IF _snowflake.is_time_unasked(k) THEN  -- no time of which can be bad
+        RETURN;
+    END IF;
     k.time_zone := coalesce(k.time_zone, 'UTC');  -- its lack is a blocker of its own, which should not hide this one
     -- The clock is read after the snapshot is taken, or a row inserted meanwhile would be in the future.
     RETURN QUERY SELECT * FROM _snowflake.row_finding(

@@ -29,9 +29,11 @@ BEGIN
 END
 $$;
 
--- Counts the source in hand, as the run begins.
+-- Counts the rows and the work of the source in hand, and what an earlier call has done of them.
 CREATE FUNCTION _snowflake.with_source_counted(run _snowflake.copy_run, rel regclass) RETURNS _snowflake.copy_run
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    status record;
 BEGIN
     IF run.place = 1 THEN
         run.source_work := '{}';
@@ -40,11 +42,14 @@ BEGIN
     run.source_rows[run.place] := _snowflake.estimate_rows(rel);
     run.all_work := run.all_work + _snowflake.table_work(rel, run.source_rows[run.place], NULL, (
         SELECT count(*) FROM pg_index i WHERE i.indrelid = _snowflake.work_table_name('copy', rel)::regclass));
-    RETURN _snowflake.with_work_left(run, rel, (_snowflake.copy_status(rel)).pages_left);
+    SELECT * INTO status FROM _snowflake.copy_status(rel);
+    run.rows_in_hand := run.rows_in_hand + coalesce(status.rows, 0);
+    RETURN _snowflake.with_work_left(run, rel, status.pages_left);
 END
 $$;
 
--- Then the maps, each with the four steps of copy_fill_map(). The last also reads the references.
+-- Counts the work of each map's four steps in copy_fill_map(), once the sources' rows are known. The last step also
+-- reads the references.
 CREATE FUNCTION _snowflake.with_maps_counted(plan _snowflake.copy_plan, run _snowflake.copy_run)
 RETURNS _snowflake.copy_run LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
@@ -58,15 +63,15 @@ BEGIN
            run.all_work + coalesce(sum(step.work) FILTER (WHERE step.is_left OR step.place <> 3), 0)
     INTO run.map_work, run.all_work
     FROM generate_series(1, (SELECT max(key_number) FROM mapped)) key_number LEFT JOIN mapped USING (key_number),
-         LATERAL (VALUES (1, keys * 0.45e-6, is_empty),
+         LATERAL (VALUES (1, keys * 0.55e-6, is_empty),
                          (2, keys * 0.28e-6, is_empty OR NOT _snowflake.is_map_indexed(map, 1)),
                          (3, keys * 0.28e-6, NOT is_empty AND NOT _snowflake.is_map_indexed(map, 2)),
-                         (4, all_values * 0.13e-6, true)) step(place, work, is_left);
+                         (4, all_values * 0.16e-6, true)) step(place, work, is_left);
     RETURN _snowflake.after_map_step(run, 1, 0);
 END
 $$;
 
--- Any earlier step was done by an earlier call.
+-- Notes that a step of a key's map is done, and with it all before it.
 CREATE FUNCTION _snowflake.after_map_step(run _snowflake.copy_run, key_number int, step int)
 RETURNS _snowflake.copy_run LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -94,13 +99,14 @@ BEGIN
         PERFORM _snowflake.announce_end(run.pace, done);
     END IF;
     IF NOT (run.stage = 'recount' AND ended <> 'recount' OR (ended, run.stage) = ('recount', 'catch up')
-            OR run.stage IN ('map', 'fill', 'index') AND NOT (run.pace).is_paused
+            OR run.stage IN ('map', 'fill', 'index') AND (ended, run.stage) <> ('map', 'fill')
+               AND NOT (run.pace).is_paused
                AND (run.step_work > 0.5 OR (run.pace).work_done > 0 AND _snowflake.is_report_due(run.pace)))
     THEN
         RETURN run;
     END IF;
     total := (SELECT coalesce(sum(n), 0) FROM unnest(run.source_rows) n);
-    recount := total * 0.08e-6;
+    recount := total * 0.05e-6;
     total := CASE WHEN is_copied OR run.place + (run.stage = 'index')::int > cardinality(plan.sources)
                                     AND run.stage <> 'map' THEN done
                   ELSE greatest(total, done + 1) END;

@@ -56,9 +56,9 @@ CREATE TYPE _snowflake.copy_run AS (
     place         int,      -- the source in hand
     pace          _snowflake.pace,
     rows_before   bigint,   -- in the copies before that one
-    rows_in_hand  bigint,   -- in its own, until that is full
+    rows_in_hand  bigint,   -- in its own, until that is full; before the fill stage, in all
     source_rows   bigint[], -- estimates
-    source_work   float8[], -- what is left of each; these four are for progress.sql
+    source_work   float8[], -- what is left of each, as progress.sql counts work
     map_work      float8[], -- the same for each key's four steps
     step_work     float8,   -- of the next step, if that is no batch
     all_work      float8,

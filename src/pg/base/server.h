@@ -71,6 +71,7 @@ extern "C" {
 #include "commands/trigger.h"
 #include "commands/vacuum.h"
 #include "commands/view.h"
+#include "common/file_utils.h"
 #include "common/hashfn.h"
 #include "executor/executor.h"
 #include "executor/spi.h"

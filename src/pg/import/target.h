@@ -9,7 +9,7 @@ struct ImportTarget {
     Oid table;  // never a partition or a child, but the root of its tree
     AttrNumber column;
     Slots slots;
-    int64_t first_tick = 0;  // the first that is above the column's old keys
+    int64_t first_tick = 0;    // the first that is above the column's old keys
     bool is_recorded = false;  // it has no IDs from elsewhere, and so need not be searched
 };
 

@@ -72,7 +72,8 @@ MapCache* MapCache::load(Relation map, MemoryContext memory) {
     cache->old_type_ = type_of(map, 0);
     cache->new_type_ = type_of(map, 1);
     cache->count_ = static_cast<uint32>(most_rows(map) / kRowsInAPart + 1);
-    cache->parts_ = static_cast<Part*>(MemoryContextAllocZero(memory, cache->count_ * sizeof(Part)));
+    cache->parts_ =
+        static_cast<Part*>(MemoryContextAllocZero(memory, cache->count_ * sizeof(Part)));
 
     auto** dealt = static_cast<BufFile**>(palloc(cache->count_ * sizeof(BufFile*)));
     for (uint32 i = 0; i < cache->count_; i++) dealt[i] = BufFileCreateTemp(false);
@@ -84,14 +85,14 @@ MapCache* MapCache::load(Relation map, MemoryContext memory) {
     }
     pfree(static_cast<void*>(dealt));
 
-    void* mapped = cache->file_bytes_ > SIZE_MAX / 2
-                       ? MAP_FAILED
-                       : mmap(nullptr, cache->file_bytes_, PROT_READ, MAP_SHARED,
-                              FileGetRawDesc(file), 0);
+    void* mapped = cache->file_bytes_ > SIZE_MAX / 2 ? MAP_FAILED
+                                                     : mmap(nullptr, cache->file_bytes_, PROT_READ,
+                                                            MAP_SHARED, FileGetRawDesc(file), 0);
     FileClose(file);
     if (mapped == MAP_FAILED) return cache;
     cache->file_ = static_cast<char*>(mapped);
-    on_reset(memory, [](void* ours) { static_cast<MapCache*>(ours)->empty(); }, cache);
+    on_reset(
+        memory, [](void* ours) { static_cast<MapCache*>(ours)->empty(); }, cache);
     return cache;
 }
 

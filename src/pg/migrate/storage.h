@@ -10,14 +10,14 @@ namespace snowflake {
 // to disk, so using one is an error until the table is rewritten or exchanged.
 void discard_rows(Relation table);
 
-// The same, for its TOAST table too.
+// As discard_rows(), for its TOAST table too.
 void discard_storage(Relation table);
 
-// The same, and builds the indexes.
+// As discard_storage(), and builds the indexes.
 void renew_storage(Relation table);
 
-// Exchanges the files of two indexes, or of two tables and their TOAST tables. `target` also takes
-// the statistics of `copy`, whose file counts as new from then on.
+// Exchanges the files of two indexes, or of two tables and, `with_toast`, their TOAST tables.
+// `target` also takes the statistics of `copy`, whose file counts as new from then on.
 void exchange_files(Oid target, Oid copy, bool with_toast = true);
 
 // Gives a table's TOAST table the usual name, which must be free, and has it decoded again.

@@ -1,8 +1,9 @@
 // A background worker that sends a migration's files to the disk as they grow.
 //
-// Left alone, the kernel gathers them in memory and then writes gigabytes at once, as an index build
-// does when it syncs its file. The application's commits wait behind that. The server has no hook in
-// a sort or an index build, so another process watches the files that the migration has open.
+// Left alone, the kernel gathers them in memory and then writes gigabytes at once, as an index
+// build does when it syncs its file. The application's commits wait behind that. The server has no
+// hook in a sort or an index build, so another process watches the files that the migration has
+// open.
 #include <dirent.h>
 #include <fcntl.h>
 #include <sys/stat.h>
@@ -34,7 +35,8 @@ bool is_temporary(int folder, const char* link) {
            strstr(path, PG_TEMP_FILE_PREFIX) != nullptr;
 }
 
-// It never waits for the writes. That would take their errors, which the server's own sync must see.
+// It never waits for the writes. That would take their errors, which the server's own sync must
+// see.
 void write_back_file(int folder, const char* link) {
     struct stat about {};
     if (fstatat(folder, link, &about, 0) != 0 || !S_ISREG(about.st_mode)) return;

@@ -88,3 +88,14 @@ def test_an_event_trigger_that_writes_to_an_emptied_table_stops_the_swap(server,
     with fails("55000", "as by an event trigger"):
         migrate_online(owner, "t")
     assert (column_type(owner, "t", "id"), one(owner, "SELECT count(*) FROM t")) == ("integer", 1)
+
+
+def test_a_check_may_call_a_function_that_reads_an_emptied_table(server, owner):
+    owner.execute("""
+        CREATE TABLE t (id serial PRIMARY KEY, n int UNIQUE); INSERT INTO t (n) VALUES (1);
+        CREATE FUNCTION root() RETURNS int IMMUTABLE LANGUAGE sql
+            AS 'SELECT n FROM public.t WHERE n = 1';
+        CREATE TABLE c (n int, t_id int REFERENCES t CHECK (t_id IS NOT NULL OR n >= root()));
+        INSERT INTO c VALUES (1, NULL), (0, 1)""")
+    migrate_online(owner, "t")
+    assert one(owner, "SELECT count(*) FROM c JOIN t ON t_id = id") == 1

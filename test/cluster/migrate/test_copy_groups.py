@@ -154,9 +154,9 @@ def test_next_command_finishes_the_groups_that_wait_with_their_options(server, o
     owner.execute(TABLES + DATED)
     interrupt(server, owner, "copy_tidy", 0, RENUMBER)
     assert phases(owner) == {"a": "done", "b": "copy", "c": "copy"}
-    for table in "ca":
-        owner.execute(one(owner, "SELECT next_command FROM snowflake_migrations"
-                                 " WHERE tbl = %s::regclass", [table]))
+    owner.execute(one(owner, "SELECT next_command FROM snowflake_migrations"
+                             " WHERE tbl = 'c'::regclass"))
+    assert one(owner, "SELECT count(next_command) FROM snowflake_migrations") == 0
     assert_renumbered(server, owner)
 
 
@@ -212,3 +212,53 @@ def test_the_plan_allows_disk_for_the_largest_group(owner):
     assert how_long == "at a time, for the largest of 3 groups"
     assert disk == totals(["b"])[0] != totals(method="one-call")[0]
     assert wal == totals(method="one-call")[2]
+
+
+NAMES_C = "CREATE FUNCTION of_c() RETURNS bigint STABLE LANGUAGE sql AS 'SELECT min(id) FROM c';"
+CALLS = "CREATE FUNCTION f() RETURNS {} LANGUAGE plpgsql AS 'BEGIN PERFORM {}; RETURN NULL; END';"
+
+
+@pytest.mark.parametrize("renumber", [False, True])
+@pytest.mark.parametrize("code, is_mixed", [
+    (CALLS.format("int", "id FROM a UNION SELECT id FROM c"), True),
+    (NAMES_C + CALLS.format("int", "FROM a WHERE id = of_c()"), True),
+    (NAMES_C + CALLS.format("trigger", "NEW.id = of_c()")
+     + "CREATE TRIGGER f AFTER INSERT ON a FOR EACH ROW EXECUTE FUNCTION f()", True),
+    (NAMES_C + "CREATE VIEW v AS SELECT of_c(); CREATE MATERIALIZED VIEW m AS SELECT * FROM a, v",
+     True),
+    (CALLS.format("trigger", "NEW.n") + "".join(
+        f"CREATE TRIGGER f AFTER INSERT ON {t} FOR EACH ROW EXECUTE FUNCTION f();" for t in "ac"),
+     False)], ids=["union", "call", "trigger", "view", "shared trigger"])
+def test_code_ties_the_keys_that_it_may_mix_unless_they_are_widened(conn, code, is_mixed, renumber):
+    conn.execute(TABLES + code.replace("FROM c'", "FROM public.c'"))
+    total = plan_all(conn, renumber=renumber, method="copy")[-1].detail
+    assert f"largest of {2 if is_mixed and renumber else 3} groups" in total
+
+
+def test_resuming_activates_no_key_of_an_earlier_group(server, owner):
+    owner.execute(TABLES)
+    interrupt(server, owner, "conclude", 1, "activate => false")
+    run_command(server, owner, "--all")
+    assert phases(owner) == dict.fromkeys("abc", "widened")
+    assert one(owner, "SELECT count(details) FROM _snowflake.state") == 0
+    migrate_online(owner)
+    assert phases(owner) == dict.fromkeys("abc", "done")
+
+
+def test_a_condition_of_an_earlier_group_is_not_read_again(server, owner):
+    owner.execute(TABLES + "CREATE TABLE note (kind int REFERENCES a, about int);"
+                           "INSERT INTO note VALUES (7, 3), (8, 4)")
+    arguments = "'{a,b,c}', renumber => true, also => ARRAY['note.about -> b when kind = 7']"
+    interrupt(server, owner, "conclude", 1, arguments)
+    owner.execute(f"CALL snowflake_migrate_online({arguments})")
+    assert phases(owner) == dict.fromkeys("abc", "done")
+    assert one(owner, "SELECT array_agg(n) FROM note JOIN b ON b.id = about") == [3]
+
+
+def test_resuming_tidies_up_after_an_earlier_group(server, owner):
+    owner.execute(TABLES + "CREATE MATERIALIZED VIEW m AS SELECT id, n FROM a;"
+                           "DELETE FROM a WHERE n = 1")
+    interrupt(server, owner, "copy_tidy", 0, "renumber => true")
+    migrate_online(owner, "c")
+    assert one(owner, "SELECT count(*) FROM m") == 49
+    assert_clean(server, owner)

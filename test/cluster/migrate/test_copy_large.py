@@ -89,7 +89,7 @@ def test_a_maps_cache_gives_its_disk_back_with_the_map(server, owner):
         pid = one(owner, "SELECT pid FROM pg_locks WHERE locktype = 'advisory' AND NOT granted"
                          " AND database = (SELECT oid FROM pg_database"
                          "                 WHERE datname = current_database())")
-        return Path(f"/proc/{pid}/maps").read_text().count("pgsql_tmp")
+        return Path(f"/proc/{pid}/maps").read_text().count("/pgsql_tmp/")
 
     owner.execute(f"{TABLE % 100}; CREATE TABLE u (LIKE t INCLUDING INDEXES);"
                   "INSERT INTO u TABLE t")

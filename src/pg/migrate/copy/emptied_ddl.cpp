@@ -27,7 +27,7 @@ Oid lock_own_table(const RangeVar* name) {
 }
 
 bool is_still_empty(Relation table) {
-    return awaits_exchange(RelationGetRelid(table)) && RelationGetNumberOfBlocks(table) == 0;
+    return awaits_exchange_unread(RelationGetRelid(table)) && RelationGetNumberOfBlocks(table) == 0;
 }
 
 bool has_no_rows_to_convert(Oid id) {

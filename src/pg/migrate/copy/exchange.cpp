@@ -26,6 +26,7 @@ struct Emptied {
     Oid copy_file;
     SubTransactionId emptied_in;
     SubTransactionId exchanged_in;
+    bool may_be_read;
 
     bool is_waiting() const {
         return emptied_in != InvalidSubTransactionId && exchanged_in == InvalidSubTransactionId;
@@ -117,8 +118,9 @@ bool snowflake::swap_is_under_way() {
     return false;
 }
 
-bool snowflake::awaits_exchange(Oid table) {
-    return find_emptied(table) != nullptr;
+bool snowflake::awaits_exchange_unread(Oid table) {
+    const Emptied* emptied = find_emptied(table);
+    return emptied != nullptr && !emptied->may_be_read;
 }
 
 // Takes the locks that autovacuum would contest during the swap. They stop no reader or writer.
@@ -142,6 +144,7 @@ SNOWFLAKE_FUNCTION(snowflake_copy_empty) {
         refuse_exchange(table, "It is not an ordinary table, or has been emptied already.");
     Emptied emptied{id,         table->rd_rel->relkind,       InvalidOid,
                     InvalidOid, GetCurrentSubTransactionId(), InvalidSubTransactionId};
+    emptied.may_be_read = PG_NARGS() > 1 && PG_GETARG_BOOL(1);  // 0.2.0 has one argument
     if (copy_is_current(table)) {
         Relation copy = open_work_table("copy", id, AccessExclusiveLock);
         emptied.copy = RelationGetRelid(copy);

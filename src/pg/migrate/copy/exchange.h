@@ -7,7 +7,7 @@ namespace snowflake {
 // Whether this transaction has emptied a table that it has yet to exchange.
 bool swap_is_under_way();
 
-// The same, for this table.
-bool awaits_exchange(Oid table);
+// Whether this is such a table, and nothing will read it until then.
+bool awaits_exchange_unread(Oid table);
 
 }  // namespace snowflake

@@ -78,7 +78,8 @@ bool write_pairs(const Sorter& sorted, IdSource* source, RowWriter* writer) {
     auto* old_ids = static_cast<Datum*>(palloc(most * sizeof(Datum)));
     auto* ids = static_cast<int64_t*>(palloc(most * sizeof(int64_t)));
     const Form_pg_attribute old_id = TupleDescAttr(RelationGetDescr(sorted.map), 0);
-    TupleTableSlot* row = MakeSingleTupleTableSlot(RelationGetDescr(sorted.map), &TTSOpsMinimalTuple);
+    TupleTableSlot* row =
+        MakeSingleTupleTableSlot(RelationGetDescr(sorted.map), &TTSOpsMinimalTuple);
     MemoryContext batch =
         AllocSetContextCreate(CurrentMemoryContext, "snowflake keys", ALLOCSET_DEFAULT_SIZES);
     bool fits = true;

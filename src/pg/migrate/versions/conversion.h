@@ -12,7 +12,7 @@ struct Conversion {
     Oid table;    // for tableoid
     List* steps;  // each a condition that must hold, and the values that the next one reads
     Relation target;
-    List* checks;  // the target's, which only live rows must pass
+    List* checks;          // the target's, which only live rows must pass
     HeapTupleData formed;  // the last row, if that fitted into `room`
     PGAlignedBlock room;
 

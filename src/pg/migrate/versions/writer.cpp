@@ -11,8 +11,8 @@ constexpr Size kEmptyPageRoom = BLCKSZ - SizeOfPageHeaderData;
 
 constexpr int kToastOptions = HEAP_INSERT_SKIP_FSM | HEAP_INSERT_NO_LOGICAL;
 
-// One ring of buffers for the session. A batch is smaller than a ring, so with one for each, a large
-// copy would push the application's pages out of the server's cache.
+// One ring of buffers for the session. A batch is smaller than a ring, so with one for each, a
+// large copy would push the application's pages out of the server's cache.
 BufferAccessStrategy write_ring() {
     static BufferAccessStrategy ring = nullptr;
     if (ring == nullptr) {
@@ -189,7 +189,8 @@ void VersionWriter::add(HeapTuple row, const Version& origin) {
     ItemPointerSet(&place, page, static_cast<OffsetNumber>(++page_rows));
     take_header(header, origin.row.t_data);
     header->t_ctid = origin.was_updated() ? origin.row.t_data->t_ctid : place;
-    waiting[waiting_rows++] = {{row->t_len, place, InvalidOid, header}, origin.row.t_self, origin.fate};
+    waiting[waiting_rows++] = {
+        {row->t_len, place, InvalidOid, header}, origin.row.t_self, origin.fate};
     if (HeapTupleHasExternal(row)) flush();
 }
 

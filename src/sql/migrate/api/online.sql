@@ -33,6 +33,7 @@ BEGIN
     asked := _snowflake.requested_columns(request);
     FOR under_way IN
         SELECT s.method, array_agg(s.tbl) AS tables, array_agg(s.tbl) FILTER (WHERE is_asked) AS asked_tables,
+               (array_agg(s.details->'run'))[1] AS run,
                bool_and(_snowflake.has_options_of(request, s))
                AND count(*) FILTER (WHERE s.method = 'copy') OVER () = 1 AS takes_others
         FROM _snowflake.state s, LATERAL (
@@ -47,7 +48,7 @@ BEGIN
         part.method := CASE under_way.method WHEN 'online' THEN 'shadow' ELSE 'copy' END;
         part.other_tables := ARRAY(SELECT c.rel FROM unnest(asked) c EXCEPT SELECT unnest(under_way.tables));
         parts := parts || part;
-        covered := covered || under_way.asked_tables;
+        covered := covered || under_way.asked_tables || _snowflake.swapped_tables(under_way.run);
     END LOOP;
     request.method := 'copy';
     request.other_tables := covered;

@@ -15,7 +15,9 @@ BEGIN
     run.attempts := 0;
     run.reviews := 0;
     run.claimed := '{}';
-    run := _snowflake.copy_claim(run, tables);
+    run := _snowflake.copy_claim(run, tables || ARRAY(  -- whose tidying may be left
+        SELECT unnest(_snowflake.swapped_tables(r.run))
+        FROM (SELECT DISTINCT s.details->'run' FROM _snowflake.state s WHERE s.tbl = ANY (tables)) r(run)));
     UPDATE _snowflake.state s SET details = s.details #- '{forecast,at}'  -- which an earlier call made
     WHERE s.details ? 'forecast' AND (s.tbl = ANY (run.claimed)
                                       OR s.tbl IN (SELECT r.tbl FROM _snowflake.copy_records(run.claimed) r));
@@ -161,7 +163,7 @@ BEGIN
 END
 $$;
 
--- Follows a plan until its keys are done, or needs another review. A procedure that commits cannot pin
+-- Follows a plan until its keys are done, or it needs another review. A procedure that commits cannot pin
 -- search_path, so these two use only qualified names and no operator.
 CREATE PROCEDURE _snowflake.copy_follow_plan(INOUT plan _snowflake.copy_plan, INOUT run _snowflake.copy_run)
 LANGUAGE plpgsql AS $$
@@ -223,6 +225,7 @@ BEGIN
         END LOOP;
         EXIT;
     END LOOP;
+    PERFORM _snowflake.forget_ended_runs(run.claimed);
     PERFORM _snowflake.release_claims(run.claimed);
 END
 $$;

@@ -35,18 +35,59 @@ BEGIN
 END
 $$;
 
+-- Code can set two keys' values side by side, which an integer's widening does not disturb, but any other change
+-- does. This pairs the keys that one routine or view may reach, going by the words in it and in all that it calls. The
+-- arrays pair each key with the objects of its stamp, and `disturbing` has the keys with such a change.
+CREATE FUNCTION _snowflake.keys_mixed_by_code(numbers int[], objects oid[], disturbing int[])
+RETURNS TABLE (one int, other int) LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    WITH RECURSIVE named AS MATERIALIZED (
+        SELECT oid, _snowflake.word_of(relname) COLLATE "C" AS word FROM pg_class
+        WHERE oid >= 16384 AND relkind IN ('r', 'p', 'v', 'm')
+        UNION ALL
+        SELECT oid, _snowflake.word_of(proname) FROM _snowflake.users_routines()
+    ), mention(name, word) AS MATERIALIZED (
+        SELECT r.name COLLATE "C", unnest(r.words) COLLATE "C" FROM _snowflake.routine_words() r
+        UNION
+        SELECT view.word, used.word
+        FROM pg_rewrite r JOIN named view ON view.oid = r.ev_class
+        JOIN pg_depend d ON (d.classid, d.objid) = (r.tableoid, r.oid) JOIN named used ON used.oid = d.refobjid
+    ), own AS MATERIALIZED (
+        SELECT * FROM unnest(numbers, objects) pair(number, oid)
+    ), reach(word, number) AS (
+        SELECT named.word, own.number FROM own JOIN named USING (oid)
+        UNION
+        SELECT mention.name, reach.number FROM reach JOIN mention USING (word)
+    ), mixed AS (
+        SELECT word, NULL::int AS caller, number FROM reach
+        UNION  -- a trigger, say, hands its table's keys to its function
+        SELECT reach.word, own.number, unnest(ARRAY[own.number, reach.number])
+        FROM own JOIN pg_depend d ON (d.objid, d.refclassid) = (own.oid, 'pg_proc'::regclass)
+        JOIN named ON named.oid = d.refobjid JOIN reach USING (word)
+    )
+    SELECT min(number), unnest(array_agg(number)) FROM mixed
+    WHERE caller IS NOT NULL OR word IN (SELECT name FROM mention)
+    GROUP BY word, caller HAVING array_agg(number) && disturbing
+$$;
+
 -- Pairs of keys that must swap together. Each key reaches its sequences, and all that its stamp would cover; so no
--- swap locks or changes what another group's plan was made from. And where code stores one key in a column of
+-- swap locks another group's tables, or changes their definitions. And where code stores one key in a column of
 -- another, that column must be ready for the first one's new IDs.
 CREATE FUNCTION _snowflake.tied_keys(m _snowflake.migration, numbers int[]) RETURNS TABLE (one int, other int)
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
-    SELECT min(k.number) OVER (PARTITION BY reached), k.number
-    FROM (SELECT _snowflake.split_migration(m, numbers)) single(part), unnest(((part).job).keys) k,
-         unnest(_snowflake.stamped_ids(_snowflake.stamped_objects(part))
-                || ARRAY(SELECT s.seq::oid FROM _snowflake.key_sequences(k.tbl, k.col) s)) reached
+    WITH own AS MATERIALIZED (
+        SELECT k.number, reached, (k.change, k.kind) <> ('widen', 'integer') AS is_disturbing
+        FROM (SELECT _snowflake.split_migration(m, numbers)) single(part), unnest(((part).job).keys) k,
+             unnest(_snowflake.stamped_ids(_snowflake.stamped_objects(part))
+                    || ARRAY(SELECT s.seq::oid FROM _snowflake.key_sequences(k.tbl, k.col) s)) reached)
+    SELECT min(number) OVER (PARTITION BY reached), number FROM own
     UNION
     SELECT u.sources[1], unnest(u.sources)
     FROM unnest(_snowflake.key_uses(m, _snowflake.routines_of(m))) u WHERE u.kind = 'other key'
+    UNION
+    SELECT mixed.*
+    FROM (SELECT array_agg(number), array_agg(reached), array_agg(DISTINCT number) FILTER (WHERE is_disturbing)
+          FROM own HAVING bool_or(is_disturbing)) all_keys(numbers, objects, disturbing),
+         _snowflake.keys_mixed_by_code(all_keys.numbers, objects, disturbing) mixed
 $$;
 
 -- The groups, in the order of their first keys. A migration with no key is one group.

@@ -69,7 +69,7 @@ CREATE FUNCTION _snowflake.keep_map(map regclass, has_changed boolean DEFAULT fa
 CREATE FUNCTION _snowflake.copy_stop_vacuum(rel regclass) RETURNS void
     AS 'MODULE_PATHNAME_migrate', 'snowflake_copy_stop_vacuum' LANGUAGE c STRICT;
 
-CREATE FUNCTION _snowflake.copy_empty(source regclass) RETURNS void
+CREATE FUNCTION _snowflake.copy_empty(source regclass, may_be_read boolean DEFAULT false) RETURNS void
     AS 'MODULE_PATHNAME_migrate', 'snowflake_copy_empty' LANGUAGE c STRICT;
 
 CREATE FUNCTION _snowflake.add_proven_key(statement text) RETURNS void

@@ -13,6 +13,20 @@ BEGIN
 END
 $$;
 
+-- Whether an index, a check or the like of these tables has a user's IMMUTABLE function, or operator. The server calls
+-- one whose arguments are constants as it defines the object.
+CREATE FUNCTION _snowflake.folds_code(tables regclass[]) RETURNS boolean
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
+    SELECT EXISTS (
+        SELECT FROM pg_depend part JOIN pg_depend used USING (classid, objid)
+        LEFT JOIN pg_operator o ON (o.tableoid, o.oid) = (used.refclassid, used.refobjid)
+        JOIN pg_proc p ON p.oid = CASE used.refclassid WHEN 'pg_proc'::regclass THEN used.refobjid ELSE o.oprcode END
+        JOIN pg_language l ON l.oid = p.prolang
+        WHERE part.refclassid = 'pg_class'::regclass AND part.refobjid = ANY (tables::oid[])
+          AND part.classid <> 'pg_rewrite'::regclass AND p.oid >= 16384 AND p.provolatile = 'i'
+          AND l.lanname NOT IN ('c', 'internal'))
+$$;
+
 CREATE FUNCTION _snowflake.copy_plan_of(m _snowflake.migration) RETURNS _snowflake.copy_plan
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -21,6 +35,7 @@ DECLARE
 BEGIN
     plan.m := m;
     plan.locks := _snowflake.lock_set(m);
+    plan.folds_code := _snowflake.folds_code(plan.locks);
     plan.sources := _snowflake.copy_sources(m);
     plan.key_sources := _snowflake.key_sources(m);
     steps := _snowflake.swap_steps(m, has_copies => plan.sources <> '{}');

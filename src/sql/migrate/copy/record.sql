@@ -2,6 +2,7 @@
 -- call may have more rights than the role that could write to it.
 --
 --   details.run         the same for all keys of one migration until their swap, and then for those of one group
+--   details.part_of     of a swapped key, the run of the groups that are still to come
 --   details.options     those that the first call gave, and that later ones must keep
 --   details.sources     the OIDs whose work tables are in use
 --   details.after_swap  [{relation, place, refresh}]: what is yet to be analyzed or refreshed
@@ -19,6 +20,26 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     SELECT * FROM _snowflake.state s
     WHERE (s.method = 'copy' OR NOT s.record ? 'pending')
       AND s.details->'run' IN (SELECT t.details->'run' FROM _snowflake.state t WHERE t.tbl = ANY (tables))
+$$;
+
+-- The run of a group's keys, if that has more groups to come.
+CREATE FUNCTION _snowflake.run_with_other_keys(job _snowflake.job) RETURNS jsonb
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT s.details->'run' FROM _snowflake.copy_records(ARRAY[(job.keys[1]).tbl]) s
+    WHERE s.record ? 'pending' AND s.tbl NOT IN (SELECT k.tbl FROM unnest(job.keys) k) LIMIT 1
+$$;
+
+-- The tables of a run's earlier groups. It is done with their keys, even if a later call names them with other options.
+CREATE FUNCTION _snowflake.swapped_tables(run jsonb) RETURNS regclass[]
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT ARRAY(SELECT s.tbl FROM _snowflake.state s WHERE s.details->'part_of' = run AND NOT s.record ? 'pending')
+$$;
+
+CREATE FUNCTION _snowflake.forget_ended_runs(tables regclass[]) RETURNS void
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    UPDATE _snowflake.state s SET details = nullif(s.details - 'part_of', '{}')
+    WHERE s.tbl = ANY (tables) AND s.details ? 'part_of'
+      AND s.details->'part_of' NOT IN (SELECT r.details->'run' FROM _snowflake.state r WHERE r.details ? 'run')
 $$;
 
 -- The references that the first call named, as entries of "also". Those that it found are found again.
@@ -107,6 +128,7 @@ BEGIN
             HINT = 'Resume or abort each by itself; snowflake_migrations has the commands.';
     ELSIF pending.runs = 1 THEN
         request := _snowflake.resumed_request(request, pending.keys, pending.details->'options');
+        request.other_tables := request.other_tables || _snowflake.swapped_tables(pending.details->'run');
         asked := pending.keys || ARRAY(SELECT c FROM unnest(asked) c WHERE c <> ALL (pending.keys)
                                        AND (request.key IS NOT NULL OR c.rel <> ALL (pending.tables)));
     END IF;

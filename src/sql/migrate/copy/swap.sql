@@ -30,7 +30,7 @@ LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     PERFORM _snowflake.copy_empty(s.rel) FROM unnest(plan.sources) s WHERE s.is_view;
     PERFORM _snowflake.run((plan.m).job, plan.drop_steps);
-    PERFORM _snowflake.copy_empty(s.rel) FROM unnest(plan.sources) s WHERE NOT s.is_view;
+    PERFORM _snowflake.copy_empty(s.rel, plan.folds_code) FROM unnest(plan.sources) s WHERE NOT s.is_view;
     PERFORM _snowflake.run((plan.m).job, plan.alter_steps);
 END
 $$;
@@ -61,6 +61,7 @@ DECLARE
     named _snowflake.address[] := _snowflake.named_objects(plan.m, run.watched);
     names text := _snowflake.names_stamp(named);
     run_id uuid := gen_random_uuid();
+    whole_run jsonb := _snowflake.run_with_other_keys((plan.m).job);
     locked_at timestamptz;
 BEGIN
     PERFORM _snowflake.require_same_catalog(plan, run);
@@ -90,8 +91,10 @@ BEGIN
     PERFORM _snowflake.conclude(plan.m, run.highest_keys);
     PERFORM _snowflake.run((plan.m).job, refreshes);  -- whose functions conclude() has had recompiled
     UPDATE _snowflake.state s
-    SET details = jsonb_build_object('run', run_id, 'after_swap', _snowflake.tasks_with_oids(tasks->(k.number::text)))
-    FROM unnest(((plan.m).job).keys) k WHERE (s.tbl, s.key) = (k.tbl, k.col) AND tasks ? k.number::text;
+    SET details = jsonb_strip_nulls(jsonb_build_object(
+        'run', run_id, 'part_of', whole_run, 'after_swap', _snowflake.tasks_with_oids(tasks->(k.number::text))))
+    FROM unnest(((plan.m).job).keys) k
+    WHERE (s.tbl, s.key) = (k.tbl, k.col) AND (tasks ? k.number::text OR whole_run IS NOT NULL);
     RAISE NOTICE 'swapped in % ms', round(1000 * extract(epoch FROM clock_timestamp() - locked_at));
     RETURN _snowflake.copy_enter(run, 'tidy');
 END

@@ -73,7 +73,8 @@ BEGIN
         RETURN run;
     ELSIF run.place > cardinality(run.tasks) THEN
         tables := _snowflake.tables_to_tidy(job, run);
-        UPDATE _snowflake.state s SET details = NULL WHERE s.tbl = ANY (tables) AND s.details ? 'after_swap';
+        UPDATE _snowflake.state s SET details = nullif(s.details - '{run,after_swap}'::text[], '{}')
+        WHERE s.tbl = ANY (tables) AND s.details ?| '{after_swap,part_of}' AND NOT s.record ? 'pending';
         PERFORM _snowflake.drop_unused_work_tables(_snowflake.one_try(job));
         RETURN _snowflake.copy_enter(run, 'done');
     ELSIF next.oid IS NOT NULL THEN

@@ -45,6 +45,7 @@ CREATE TYPE _snowflake.copy_plan AS (
     maps        oid[],
     sources     _snowflake.copy_source[],
     key_sources _snowflake.key_source[],
+    folds_code  boolean,            -- the steps may call a function that reads the emptied tables
     drop_steps  _snowflake.step[],
     alter_steps _snowflake.step[],  -- on the emptied tables
     last_steps  _snowflake.step[]   -- once they have their rows again

@@ -26,21 +26,26 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
       AND p.prolang NOT IN (SELECT l.oid FROM pg_language l WHERE l.lanname IN ('c', 'internal'))
 $$;
 
+-- The application's own routines, each with the words by which it can name a relation or another routine.
+CREATE FUNCTION _snowflake.routine_words() RETURNS TABLE (oid oid, name text, types oid[], words text[])
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT p.oid, _snowflake.word_of(p.proname), p.proargtypes::oid[] || p.prorettype,
+           _snowflake.words(p.prosrc) || ''::text || ARRAY(
+               SELECT _snowflake.word_of(callee.proname)
+               FROM pg_depend d JOIN pg_proc callee ON callee.oid = d.refobjid
+               WHERE p.prosqlbody IS NOT NULL
+                 AND (d.classid, d.objid, d.refclassid) = ('pg_proc'::regclass, p.oid, 'pg_proc'::regclass))
+    FROM _snowflake.users_routines() p
+    WHERE p.prokind IN ('f', 'p') AND p.prorettype <> 'event_trigger'::regtype
+      AND p.oid NOT IN (SELECT d.objid FROM pg_depend d WHERE (d.classid, d.deptype) = ('pg_proc'::regclass, 'e'))
+$$;
+
 -- The routines that may use these relations: by a name in their text, by an argument or result, or
 -- by calling one that may. This only narrows down what is parsed.
 CREATE FUNCTION _snowflake.routines_near(rels oid[], more_words text[]) RETURNS SETOF oid
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     WITH RECURSIVE routine AS MATERIALIZED (
-        SELECT p.oid, _snowflake.word_of(p.proname) AS name, p.proargtypes::oid[] || p.prorettype AS types,
-               _snowflake.words(p.prosrc) || ''::text || ARRAY(
-                   SELECT _snowflake.word_of(callee.proname)
-                   FROM pg_depend d JOIN pg_proc callee ON callee.oid = d.refobjid
-                   WHERE p.prosqlbody IS NOT NULL
-                     AND (d.classid, d.objid, d.refclassid) = ('pg_proc'::regclass, p.oid, 'pg_proc'::regclass)
-               ) AS words
-        FROM _snowflake.users_routines() p
-        WHERE p.prokind IN ('f', 'p') AND p.prorettype <> 'event_trigger'::regtype
-          AND p.oid NOT IN (SELECT d.objid FROM pg_depend d WHERE (d.classid, d.deptype) = ('pg_proc'::regclass, 'e'))
+        SELECT r.oid, r.name COLLATE "C", r.types, r.words FROM _snowflake.routine_words() r
     ), mention AS MATERIALIZED (
         SELECT DISTINCT r.name, word COLLATE "C" FROM routine r, unnest(r.words) word
     ), rel AS (

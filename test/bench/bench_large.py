@@ -33,7 +33,8 @@ CASES = {
     "widening": ["snowflake-migrate", "item"],
     "renumbering": ["snowflake-migrate", "item", "--time-from=created_at"],
 }
-PROGRESS = "SELECT progress::float8, extract(epoch FROM time_left)::float8 FROM snowflake_migrations"
+PROGRESS = """SELECT progress::float8, extract(epoch FROM time_left)::float8
+              FROM snowflake_migrations"""
 
 
 class Watch(threading.Thread):

@@ -11,7 +11,7 @@ from migration_helpers import fails, owned_database, plan, superuser
 
 TABLE = """
     CREATE TABLE t (id serial PRIMARY KEY, at timestamptz);
-    INSERT INTO t (at) SELECT '2025-01-01Z'::timestamptz + g * 7919::bigint %% 1000003 * interval '1 s'
+    INSERT INTO t (at) SELECT '2025-01-01Z'::timestamptz + g * interval '1 s'
     FROM generate_series(1, %d) g"""
 PARALLEL = """SET parallel_setup_cost = 0; SET parallel_tuple_cost = 0;
               SET min_parallel_table_scan_size = 0; SET parallel_leader_participation = off"""
@@ -101,10 +101,11 @@ def test_a_maps_cache_gives_its_disk_back_with_the_map(server, owner):
 
 def test_rows_are_checked_in_parallel(server, owner):
     owner.execute(f"{TABLE % 1000}; UPDATE t SET at = NULL WHERE id % 100 = 0; {PARALLEL}")
-    pid = "SELECT pid FROM _snowflake.run_on_all_rows('SELECT min(public.pid(id)) FROM t') r(pid int)"
+    pid = "SELECT * FROM _snowflake.run_on_all_rows('SELECT min(public.pid(id)) FROM t') r(n int)"
     with superuser(server, owner) as admin:
         admin.execute(f"""{PARALLEL};
-            CREATE FUNCTION pid(int) RETURNS int LANGUAGE internal PARALLEL SAFE AS 'pg_backend_pid'""")
+            CREATE FUNCTION pid(int) RETURNS int LANGUAGE internal PARALLEL SAFE
+                AS 'pg_backend_pid'""")
         assert one(admin, pid) == admin.info.backend_pid, "a worker would run it as the caller"
     wait_until(lambda: one(owner, pid) != owner.info.backend_pid, "a parallel worker")
     blocker, = plan(owner, "t", "blocker", time_from="at")

@@ -6,6 +6,9 @@ the same change in one transaction. A reader asks for the key's table every 2 ms
 wait is the hold, commit included. The migration holds it twice, to rehearse and to swap, and the
 longer counts. Each run has a fresh copy of the database and a new connection. Figures are medians
 of three interleaved runs.
+
+Then one call migrates 20 tables that share nothing, and so swap apart, and another 200. Each is run
+once.
 """
 
 import statistics
@@ -79,7 +82,20 @@ def measure(bench, server, name, schema, by_hand):
                  holds["online migration"] / holds["ALTER TABLE"], at_most=1.0)
 
 
+def time_apart(bench, server, tables):
+    """Seconds a table."""
+    dbname = server.create_database()
+    server.psql("".join(f"CREATE TABLE t{n} (id serial PRIMARY KEY);" for n in range(tables)),
+                dbname)
+    with server.connect(dbname) as conn:
+        seconds = bench.timed(conn, "CALL snowflake_migrate_online()")
+    bench.figure(f"{tables} tables that share nothing: the whole call", seconds, "s")
+    return seconds / tables
+
+
 def run(bench):
     with bench.server({"max_locks_per_transaction": 1024, "shared_buffers": "128MB"}) as server:
         for name, (schema, by_hand) in CASES.items():
             measure(bench, server, name, schema, by_hand)
+        few, many = (time_apart(bench, server, tables) for tables in (20, 200))
+    bench.target("time a table at 200 that share nothing / at 20", many / few, at_most=1.5)

@@ -5,7 +5,7 @@
 // and unlocks again: nothing is held until the migration commits.
 #pragma once
 
-#include "pg/import/id_source.h"
+#include "pg/base/id_source.h"
 #include "pg/import/lanes.h"
 #include "pg/import/reserved_slots.h"
 

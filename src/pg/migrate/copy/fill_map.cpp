@@ -2,7 +2,7 @@
 //
 // The window function _snowflake.renumbered_id() does the same in a query. But the server would put
 // all rows aside a second time for it, and that takes longer than sorting them.
-#include "pg/import/id_source.h"
+#include "pg/base/id_source.h"
 #include "pg/migrate/copy/id_map.h"
 #include "pg/migrate/copy/row_writer.h"
 #include "pg/migrate/versions/conversion.h"

@@ -1,4 +1,4 @@
-// A renumbering, as the migrations' library sees it: that cannot link to this one's C++ names.
+// A renumbering (import/renumbering.h), for the migrations, whose library cannot link to C++ names.
 #pragma once
 
 #include "pg/base/server.h"

@@ -8,11 +8,15 @@ CREATE TYPE _snowflake.part_plan AS (
     groups   _snowflake.migration[]  -- those that the copy method takes in turn
 );
 
--- A rewritten table takes its present size again, and four bytes more a row for each widened column.
+-- A rewritten table takes its present size again, and four bytes more a row for each widened column. The copy method
+-- also needs room to sort an index, and in a renumbering more for the map and its cache.
 CREATE FUNCTION _snowflake.rewritten_tables(changes _snowflake.column_change[])
-RETURNS TABLE (bytes bigint, is_permanent boolean) LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
-    SELECT _snowflake.stored_bytes(c.oid) + greatest(c.reltuples, 0)::bigint * x.added_bytes, c.relpersistence = 'p'
-    FROM (SELECT rel, sum(CASE WHEN keep_old_as IS NULL THEN 4 ELSE 60 END) AS added_bytes
+RETURNS TABLE (bytes bigint, passing_bytes bigint, is_permanent boolean)
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT _snowflake.stored_bytes(c.oid) + greatest(c.reltuples, 0)::bigint * x.added_bytes,
+           greatest(c.reltuples, 0)::bigint * x.passing_bytes, c.relpersistence = 'p'
+    FROM (SELECT rel, sum(CASE WHEN keep_old_as IS NULL THEN 4 ELSE 60 END) AS added_bytes,
+                 greatest(20, 60 * count(keep_old_as)) AS passing_bytes
           FROM unnest(changes) GROUP BY rel) x
     JOIN pg_class c ON c.oid = x.rel AND c.relkind = 'r'
 $$;
@@ -32,7 +36,8 @@ LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
                pg_size_pretty(round(coalesce(sum(logged_bytes), 0)
                                     * CASE method WHEN 'shadow' THEN 4.9 ELSE 1.17 END)), lock_timeout), NULL)
     FROM unnest(groups) g, LATERAL (
-        SELECT count(*), sum(t.bytes), sum(t.bytes) FILTER (
+        SELECT count(*), sum(t.bytes + CASE method WHEN 'copy' THEN t.passing_bytes ELSE 0 END),
+               sum(t.bytes) FILTER (
                    WHERE t.is_permanent AND (current_setting('wal_level') <> 'minimal' OR method <> 'one-call'))
         FROM _snowflake.rewritten_tables(g.changes) t) of_group(tables, bytes, logged_bytes)
 $$;

@@ -13,9 +13,9 @@ its misses, as a share of the whole time. At 100M rows this needs 50 GB of disk.
 
 import contextlib
 import statistics
-import threading
 import time
 
+from bench.sampler import Sampler
 from bench.under_load import REPACK, SETTINGS, fresh_copy, measure
 
 SCHEMA = """
@@ -37,22 +37,13 @@ PROGRESS = """SELECT progress::float8, extract(epoch FROM time_left)::float8
               FROM snowflake_migrations"""
 
 
-class Watch(threading.Thread):
+class Watch(Sampler):
     """Samples the disk and the progress within a `with` block."""
 
     def __init__(self, server):
         super().__init__()
-        self.server, self.ended = server, threading.Event()
+        self.server, self.began = server, time.perf_counter()
         self.sizes, self.reports = [], []
-
-    def __enter__(self):
-        self.began = time.perf_counter()
-        self.start()
-        return self
-
-    def __exit__(self, *_):
-        self.ended.set()
-        self.join()
 
     def run(self):
         with self.server.connect("work") as conn:

@@ -2,8 +2,9 @@
 
 import contextlib
 import re
-import threading
 from pathlib import Path
+
+from bench.sampler import Sampler
 
 
 def peak_kb(conn):
@@ -15,20 +16,12 @@ def private_mb(pid):
     return int(re.search(r"RssAnon:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) / 1024
 
 
-class PeakMemory(threading.Thread):
+class PeakMemory(Sampler):
     """Samples the private memory of the backends that `pids` returns, within a `with` block."""
 
     def __init__(self, pids):
         super().__init__()
-        self.pids, self.megabytes, self.ended = pids, 0, threading.Event()
-
-    def __enter__(self):
-        self.start()
-        return self
-
-    def __exit__(self, *_):
-        self.ended.set()
-        self.join()
+        self.pids, self.megabytes = pids, 0
 
     def run(self):
         while not self.ended.wait(0.05):

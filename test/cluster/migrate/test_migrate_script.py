@@ -5,7 +5,15 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from doc_page import blocks
-from migration_helpers import dependants_script, fails, load_shop, migrate, schema_dump, superuser
+from migration_helpers import (
+    dependants_script,
+    fails,
+    load_shop,
+    migrate,
+    new_role,
+    schema_dump,
+    superuser,
+)
 
 from harness import one, portable, refusal, wait_until
 from harness.portable import OWNER
@@ -107,3 +115,42 @@ def test_a_target_that_differs_is_refused(server, pair, tmp_path):
         assert "late_item_id_fkey" in running.result().message_detail
     target.execute(f"DROP TABLE late; {script}")
     assert refusal(target, script).sqlstate == "55000"
+
+
+@pytest.mark.parametrize("definition", [
+    "CREATE POLICY known ON item TO {0}, {1} USING (id > 0);"
+    "CREATE POLICY reversed ON item TO {1}, {0} USING (id > 0)",
+    "CREATE POLICY repeated ON item TO {0}, {0} USING (id > 0)",
+    "CREATE VIEW items WITH (check_option = local, security_barrier) AS TABLE item",
+    "ALTER TABLE item ADD a int, ADD b int; CREATE TABLE heir (b int, a int, id int NOT NULL);"
+    "ALTER TABLE heir INHERIT item; CREATE STATISTICS both_of ON id, a, b FROM heir",
+    "ALTER TABLE item ADD a int; CREATE TABLE heir (a int, id int NOT NULL);"
+    "ALTER TABLE heir INHERIT item; CREATE PUBLICATION changes FOR TABLE item",
+], ids=["roles", "role twice", "options", "statistics", "publication"])
+def test_lists_that_a_restore_reorders_are_no_difference(server, pair, tmp_path, definition):
+    target, copy = pair
+    target.execute("CREATE TABLE item (id serial PRIMARY KEY)")
+    target.execute(definition.format(new_role(server), new_role(server)))
+    copy_schema(server, pair, tmp_path)
+    target.execute(one(copy, SCRIPT, ["item"]))
+    assert one(target, "INSERT INTO item DEFAULT VALUES RETURNING id") > 2**31
+
+
+def test_a_list_with_other_members_is_a_difference(server, pair, tmp_path):
+    target, copy = pair
+    target.execute(f"""CREATE TABLE item (id serial PRIMARY KEY, a int, b int);
+                       CREATE POLICY known ON item TO {OWNER} USING (id > 0);
+                       CREATE VIEW items WITH (security_barrier) AS TABLE item;
+                       CREATE STATISTICS both_of ON id, a FROM item""")
+    copy_schema(server, pair, tmp_path)
+    script = one(copy, SCRIPT, ["item"])
+    restate = "DROP STATISTICS both_of; CREATE STATISTICS both_of {} FROM item".format
+    for change, named in [
+            (f"ALTER POLICY known ON item TO {OWNER}, {new_role(server)}", "known"),
+            ("ALTER VIEW items SET (check_option = local)", "items"),
+            (restate("ON id, b"), "both_of"), (restate("ON id, a, (b + 1)"), "both_of"),
+            (restate("(mcv) ON id, a"), "both_of")]:
+        with target.transaction(force_rollback=True):
+            target.execute(change)
+            with fails("55000", named):
+                target.execute(script)

@@ -3,6 +3,7 @@
 --
 -- A schema-only copy must be described alike, though a restore parses each printed definition anew. That moves
 -- casts to text and drops parentheses, so definitions are printed in the "pretty" form and without those casts.
+-- It also reorders a policy's roles, a view's options and an inheriting table's columns, so lists are sorted.
 
 -- A restore can also name a view's unnamed columns, so its query is parsed once more here. But not if it may have a
 -- literal of a user's array, row or range type, whose reading can run a domain's check with the caller's rights.
@@ -39,7 +40,8 @@ LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     RETURN (
         SELECT ROW(
-            c.relpersistence, c.reloptions, c.relreplident, c.relforcerowsecurity, pg_get_expr(c.relpartbound, rel),
+            c.relpersistence, c.relreplident, c.relforcerowsecurity, pg_get_expr(c.relpartbound, rel),
+            ARRAY(SELECT unnest(c.reloptions) COLLATE "C" ORDER BY 1),
             pg_get_indexdef(rel, 0, true), i.indisclustered, i.indisreplident, s.seqtypid::regtype,
             (SELECT t.spcname FROM pg_tablespace t WHERE t.oid = c.reltablespace),
             ARRAY(SELECT ROW(CASE WHEN i.indrelid IS NULL THEN a.attname END, format_type(a.atttypid, a.atttypmod),
@@ -48,7 +50,9 @@ BEGIN
                   FROM pg_attribute a WHERE a.attrelid = rel AND a.attnum > 0 AND NOT a.attisdropped
                   ORDER BY CASE WHEN c.relkind IN ('r', 'p') THEN a.attname END, a.attnum),
             CASE WHEN rel IN (SELECT prrelid FROM pg_publication_rel) THEN ARRAY(
-                SELECT to_jsonb(p) FROM pg_publication_tables p
+                SELECT ROW(to_jsonb(p) - 'attnames',
+                           ARRAY(SELECT jsonb_array_elements_text(to_jsonb(p) -> 'attnames') COLLATE "C" ORDER BY 1))
+                FROM pg_publication_tables p
                 WHERE format('%I.%I', p.schemaname, p.tablename) = rel::regclass::text ORDER BY p.pubname) END,
             CASE WHEN c.relkind IN ('v', 'm') THEN _snowflake.describe_view(rel) END)::text
         FROM pg_class c LEFT JOIN pg_index i ON i.indexrelid = rel LEFT JOIN pg_sequence s ON s.seqrelid = rel
@@ -73,14 +77,19 @@ BEGIN
             SELECT ROW(tgenabled, pg_get_triggerdef(id, true))::text FROM pg_trigger
             WHERE oid = id AND (NOT tgisinternal OR tgconstraint = 0))
         WHEN 'pg_policy' THEN (
-            SELECT ROW(polcmd, polpermissive, polroles::regrole[], pg_get_expr(polqual, polrelid, true),
-                       pg_get_expr(polwithcheck, polrelid, true))::text FROM pg_policy WHERE oid = id)
+            SELECT ROW(polcmd, polpermissive, pg_get_expr(polqual, polrelid, true),
+                       pg_get_expr(polwithcheck, polrelid, true),
+                       ARRAY(SELECT DISTINCT unnest(polroles)::regrole::text COLLATE "C" ORDER BY 1))::text
+            FROM pg_policy WHERE oid = id)
         WHEN 'pg_proc' THEN (
             SELECT ROW(CASE WHEN prokind <> 'a' THEN pg_get_functiondef(id) END, proowner::regrole, ARRAY(
                 SELECT unnest(coalesce(proacl, acldefault('f', proowner)))::text COLLATE "C" ORDER BY 1))::text
             FROM pg_proc WHERE oid = id)
         WHEN 'pg_statistic_ext' THEN (
-            SELECT ROW(pg_get_statisticsobjdef(id), stxowner::regrole, stxstattarget)::text
+            SELECT ROW(stxrelid::regclass, stxkind, stxowner::regrole, stxstattarget,
+                       pg_get_statisticsobjdef_expressions(id),
+                       ARRAY(SELECT attname FROM pg_attribute
+                             WHERE attrelid = stxrelid AND attnum = ANY (stxkeys) ORDER BY 1))::text
             FROM pg_statistic_ext WHERE oid = id)
         WHEN 'pg_type' THEN NULL
         ELSE '' END;

@@ -32,7 +32,7 @@ CREATE FUNCTION _snowflake.rewrite_sql(rel regclass, changes _snowflake.column_c
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     c _snowflake.column_change;
-    defaults record;
+    around record;
     before text[];
     clauses text[];
     after text[];
@@ -46,9 +46,10 @@ BEGIN
                 || format('ALTER COLUMN %I TYPE %s USING %I', c.keep_old_as, _snowflake.old_column_type(rel, c.col),
                           c.col);
         END IF;
-        SELECT * INTO defaults FROM _snowflake.default_sql(c);
-        before := before || defaults.before;
-        after := after || defaults.after;
+        FOR around IN SELECT * FROM _snowflake.default_sql(c) UNION ALL SELECT * FROM _snowflake.not_null_sql(c) LOOP
+            before := before || around.before;
+            after := after || around.after;
+        END LOOP;
         clauses := clauses || format('ALTER COLUMN %I TYPE %s%s', c.col, c.new_type,
                                      ' USING ' || nullif(c.new_value, quote_ident(c.col)));
         clauses := clauses || ARRAY(  -- a domain's NOT NULL passes to the column

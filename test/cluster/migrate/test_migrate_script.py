@@ -126,9 +126,13 @@ def test_a_target_that_differs_is_refused(server, pair, tmp_path):
     "ALTER TABLE heir INHERIT item; CREATE STATISTICS both_of ON id, a, b FROM heir",
     "ALTER TABLE item ADD a int; CREATE TABLE heir (a int, id int NOT NULL);"
     "ALTER TABLE heir INHERIT item; CREATE PUBLICATION changes FOR TABLE item",
-], ids=["roles", "role twice", "options", "statistics", "publication"])
-def test_lists_that_a_restore_reorders_are_no_difference(server, pair, tmp_path, definition):
+    "ALTER TABLE item ADD s varchar(9); CREATE STATISTICS kinds ON id, (s IN ('a', 'b')) FROM item",
+    "CREATE PUBLICATION changes FOR TABLE item WHERE (id BETWEEN 1 AND 5 AND id <> 3)",
+], ids=["roles", "role twice", "options", "statistics", "publication", "expression", "filter"])
+def test_what_a_restore_words_otherwise_is_no_difference(server, pair, tmp_path, definition):
     target, copy = pair
+    if "WHERE" in definition and target.info.server_version < 150000:
+        pytest.skip("row filters came with PostgreSQL 15")
     target.execute("CREATE TABLE item (id serial PRIMARY KEY)")
     target.execute(definition.format(new_role(server), new_role(server)))
     copy_schema(server, pair, tmp_path)
@@ -136,20 +140,25 @@ def test_lists_that_a_restore_reorders_are_no_difference(server, pair, tmp_path,
     assert one(target, "INSERT INTO item DEFAULT VALUES RETURNING id") > 2**31
 
 
-def test_a_list_with_other_members_is_a_difference(server, pair, tmp_path):
+def test_a_small_change_is_a_difference(server, pair, tmp_path):
     target, copy = pair
     target.execute(f"""CREATE TABLE item (id serial PRIMARY KEY, a int, b int);
                        CREATE POLICY known ON item TO {OWNER} USING (id > 0);
                        CREATE VIEW items WITH (security_barrier) AS TABLE item;
+                       CREATE PUBLICATION changes FOR TABLE item;
                        CREATE STATISTICS both_of ON id, a FROM item""")
     copy_schema(server, pair, tmp_path)
     script = one(copy, SCRIPT, ["item"])
     restate = "DROP STATISTICS both_of; CREATE STATISTICS both_of {} FROM item".format
-    for change, named in [
-            (f"ALTER POLICY known ON item TO {OWNER}, {new_role(server)}", "known"),
-            ("ALTER VIEW items SET (check_option = local)", "items"),
-            (restate("ON id, b"), "both_of"), (restate("ON id, a, (b + 1)"), "both_of"),
-            (restate("(mcv) ON id, a"), "both_of")]:
+    changes = [(f"ALTER POLICY known ON item TO {OWNER}, {new_role(server)}", "known"),
+               ("ALTER VIEW items SET (check_option = local)", "items"),
+               (restate("ON id, b"), "both_of"), (restate("ON id, a, (b + 1)"), "both_of"),
+               (restate("(mcv) ON id, a"), "both_of")]
+    if target.info.server_version >= 150000:
+        changes.append(("ALTER PUBLICATION changes SET TABLE item WHERE (id > 1)", "changes"))
+    if target.info.server_version >= 180000:
+        changes.append(("ALTER TABLE item ALTER CONSTRAINT item_id_not_null NO INHERIT", "_null"))
+    for change, named in changes:
         with target.transaction(force_rollback=True):
             target.execute(change)
             with fails("55000", named):

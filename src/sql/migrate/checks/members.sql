@@ -1,26 +1,5 @@
 -- What stops the columns of a family from changing. None of it reads the user's rows.
 
--- From PostgreSQL 17 a partition shares its parent's identity. ATTACH PARTITION, as in a restore, does not pass that on
--- to the levels below, and DROP IDENTITY then fails. Nor can not_null_sql() drop an identity's NOT NULL.
-CREATE FUNCTION _snowflake.partition_identity_fault(f _snowflake.member) RETURNS text
-LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
-BEGIN
-    RETURN (
-        SELECT CASE
-            WHEN own.attidentity = '' AND f.is_key
-            THEN 'this partition lacks its parent''s identity, which PostgreSQL then cannot drop'
-            WHEN 1 < (SELECT count(DISTINCT x.conname) FROM pg_constraint x
-                      WHERE x.contype = 'n' AND x.conislocal
-                        AND (x.conrelid, x.conkey[1]) IN ((own.attrelid, own.attnum), (root.attrelid, root.attnum)))
-            THEN 'this partition has a NOT NULL of its own on an identity, whose type PostgreSQL then cannot change'
-        END || '; detach the partition and attach it again, and then each partition below it'
-        FROM pg_attribute own, pg_attribute root
-        WHERE (own.attrelid, own.attnum) = (f.rel, f.attnum)
-          AND (root.attrelid, root.attname) = (pg_partition_root(f.rel), f.col) AND root.attidentity <> ''
-          AND current_setting('server_version_num')::int >= 170000);
-END
-$$;
-
 -- Why ALTER TABLE cannot change a member, or would lose something by it.
 CREATE FUNCTION _snowflake.member_faults(f _snowflake.member, kind text, change text)
 RETURNS TABLE (code text, detail text)
@@ -50,7 +29,6 @@ BEGIN
              THEN 'it is a partition key, whose type PostgreSQL cannot change. Create a table like this one with the '
                   'column as bigint but not partitioned by it, or partitioned by it if the values are kept; copy the '
                   'rows, move the foreign keys, swap the names, then migrate' END),
-        ('partition_identity', CASE WHEN c.relispartition THEN _snowflake.partition_identity_fault(f) END),
         ('domain_rules', CASE WHEN f.is_root AND a.atttypid >= 16384 AND EXISTS (
              SELECT FROM pg_type outermost, unnest(ARRAY[outermost.oid, nullif(outermost.typelem, 0)]) type_id,
                          _snowflake.type_chain(type_id) t

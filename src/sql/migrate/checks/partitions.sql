@@ -1,4 +1,4 @@
--- Whether a table's partitions have room for new IDs.
+-- Whether a table's partitions have room for new IDs, and let its identity change.
 
 -- A column that is about to get its first IDs, in a table with partitions or children.
 CREATE TYPE _snowflake.split_column AS (
@@ -223,4 +223,27 @@ BEGIN
         END IF;
     END LOOP;
 END
+$$;
+
+-- From PostgreSQL 17 a partition shares its parent's identity. ATTACH PARTITION, as in a restore, does not pass that on
+-- to the levels below, and DROP IDENTITY then fails. Nor can not_null_sql() drop an identity's NOT NULL.
+CREATE FUNCTION _snowflake.partition_identity_blockers(m _snowflake.migration) RETURNS SETOF _snowflake.finding
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT 'blocker', 'partition_identity', _snowflake.column_name(f.rel, f.col),
+           fault || '; detach the partition and attach it again, and then each partition below it', NULL,
+           array_agg(DISTINCT f.key_number)
+    FROM unnest(m.family) f
+    JOIN pg_attribute own ON (own.attrelid, own.attnum) = (f.rel, f.attnum)
+    JOIN pg_attribute root ON (root.attrelid, root.attname) = (pg_partition_root(f.rel), f.col),
+    coalesce(CASE
+        WHEN own.attidentity = '' AND f.is_key AND (m.job).activate
+        THEN 'this partition lacks its parent''s identity, which PostgreSQL then cannot drop'
+        WHEN f.changes AND 1 < (
+            SELECT count(DISTINCT x.conname) FROM pg_constraint x
+            WHERE x.contype = 'n' AND x.conislocal AND x.conrelid IN (own.attrelid, root.attrelid)
+              AND (x.conrelid, x.conkey[1]) IN ((own.attrelid, own.attnum), (root.attrelid, root.attnum)))
+        THEN 'this partition has a NOT NULL of its own on an identity, whose type PostgreSQL then cannot change'
+        END) fault
+    WHERE current_setting('server_version_num')::int >= 170000 AND root.attidentity <> '' AND fault IS NOT NULL
+    GROUP BY f.rel, f.col, fault
 $$;

@@ -53,6 +53,7 @@ DECLARE
         known.job, ARRAY(SELECT k.number FROM unnest((m.job).keys) k WHERE k.generates));
 BEGIN
     RETURN QUERY SELECT * FROM _snowflake.family_findings(m);
+    RETURN QUERY SELECT * FROM _snowflake.partition_identity_blockers(m);
     IF (m.job).activate THEN
         RETURN QUERY SELECT * FROM _snowflake.activation_blockers(waiting);
         RETURN QUERY SELECT * FROM _snowflake.expectation_blockers(waiting);

@@ -50,7 +50,7 @@ BEGIN
                   FROM pg_attribute a WHERE a.attrelid = rel AND a.attnum > 0 AND NOT a.attisdropped
                   ORDER BY CASE WHEN c.relkind IN ('r', 'p') THEN a.attname END, a.attnum),
             CASE WHEN rel IN (SELECT prrelid FROM pg_publication_rel) THEN ARRAY(
-                SELECT ROW(to_jsonb(p) - 'attnames',
+                SELECT ROW(to_jsonb(p) - 'attnames' - 'rowfilter',
                            ARRAY(SELECT jsonb_array_elements_text(to_jsonb(p) -> 'attnames') COLLATE "C" ORDER BY 1))
                 FROM pg_publication_tables p
                 WHERE format('%I.%I', p.schemaname, p.tablename) = rel::regclass::text ORDER BY p.pubname) END,
@@ -64,12 +64,15 @@ $$;
 CREATE FUNCTION _snowflake.describe_object(class regclass, id oid) RETURNS text
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
+    IF class = 'pg_publication_rel'::regclass AND current_setting('server_version_num')::int >= 150000 THEN
+        RETURN (SELECT concat(pg_get_expr(prqual, prrelid, true)) FROM pg_publication_rel WHERE oid = id);
+    END IF;
     RETURN CASE class::text
         WHEN 'pg_class' THEN _snowflake.describe_relation(id)
         WHEN 'pg_attrdef' THEN (SELECT pg_get_expr(adbin, adrelid, true) FROM pg_attrdef WHERE oid = id)
         WHEN 'pg_constraint' THEN (
             SELECT pg_get_constraintdef(id, true) FROM pg_constraint
-            WHERE oid = id AND conparentid = 0 AND conislocal AND contype <> 'n')
+            WHERE oid = id AND conparentid = 0 AND conislocal AND (contype <> 'n' OR connoinherit OR NOT convalidated))
         WHEN 'pg_rewrite' THEN (
             SELECT ROW(ev_enabled, pg_get_ruledef(id, true))::text FROM pg_rewrite
             WHERE oid = id AND rulename <> '_RETURN')
@@ -87,7 +90,7 @@ BEGIN
             FROM pg_proc WHERE oid = id)
         WHEN 'pg_statistic_ext' THEN (
             SELECT ROW(stxrelid::regclass, stxkind, stxowner::regrole, stxstattarget,
-                       pg_get_statisticsobjdef_expressions(id),
+                       pg_get_expr(stxexprs, stxrelid, true),
                        ARRAY(SELECT attname FROM pg_attribute
                              WHERE attrelid = stxrelid AND attnum = ANY (stxkeys) ORDER BY 1))::text
             FROM pg_statistic_ext WHERE oid = id)

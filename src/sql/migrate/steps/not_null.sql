@@ -1,6 +1,6 @@
--- From PostgreSQL 18 a NOT NULL has a name, and a change of type fails where a child declares its own under another
--- name than its parent's. So the parents' constraints let go of their children for the change: from the top down,
--- and back from the bottom up. That of a partitioned table cannot, and is dropped instead.
+-- From PostgreSQL 18 a NOT NULL has a name, and a change of type fails where a table declares its own under another
+-- name than an ancestor's. So the constraints are parted for the change, from the top down, and joined again from the
+-- bottom up.
 CREATE FUNCTION _snowflake.not_null_sql(c _snowflake.column_change, OUT before text[], OUT after text[])
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -9,29 +9,33 @@ DECLARE
         JOIN pg_attribute a ON a.attrelid = part AND a.attname = c.col
         JOIN pg_constraint x ON x.conrelid = part AND x.contype = 'n' AND x.conkey[1] = a.attnum
         WHERE NOT x.connoinherit);
-    parent record;
+    k record;
 BEGIN
-    -- Taking a child back would validate one that is NOT VALID.
-    IF (SELECT count(DISTINCT x.conname) FILTER (WHERE x.conislocal) < 2 OR NOT bool_and(x.convalidated)
-        FROM unnest(constraints) x)
+    IF NOT EXISTS (
+        SELECT FROM unnest(constraints) above, _snowflake.table_tree(above.conrelid) part, unnest(constraints) below
+        WHERE above.conislocal AND below.conislocal AND below.conrelid = part AND below.conname <> above.conname)
     THEN
         RETURN;
     END IF;
-    FOR parent IN
-        SELECT x.oid, x.conname, t.oid::regclass AS rel, t.relkind = 'p' AS is_partitioned
+    FOR k IN
+        SELECT x.*, t.oid::regclass AS rel, t.relkind, t.relispartition, t.relhassubclass,
+               EXISTS (SELECT FROM pg_constraint p
+                       WHERE p.conrelid = t.oid AND p.contype = 'p' AND p.conkey @> x.conkey) AS is_in_key
         FROM unnest(constraints) x JOIN pg_class t ON t.oid = x.conrelid
-        WHERE t.relhassubclass AND (x.conislocal OR t.relkind <> 'p')
+        WHERE x.conislocal OR NOT t.relispartition
         ORDER BY (SELECT count(*) FROM _snowflake.table_tree(t.oid)) DESC, t.oid::regclass::text COLLATE "C"
     LOOP
-        IF parent.is_partitioned THEN
-            before := before || format('ALTER TABLE %s DROP CONSTRAINT %I', parent.rel, parent.conname);
-            after := format('ALTER TABLE %s ADD CONSTRAINT %I NOT NULL %I', parent.rel, parent.conname, c.col)
-                || _snowflake.notes_sql(format('CONSTRAINT %I ON %s', parent.conname, parent.rel), 'pg_constraint',
-                                        parent.oid)
+        IF k.relkind = 'p' THEN  -- which cannot have NO INHERIT
+            before := before || format('ALTER TABLE %s DROP CONSTRAINT %I', k.rel, k.conname);
+            after := format('ALTER TABLE %s ADD CONSTRAINT %I %s', k.rel, k.conname, pg_get_constraintdef(k.oid))
+                || _snowflake.notes_sql(format('CONSTRAINT %I ON %s', k.conname, k.rel), 'pg_constraint', k.oid)
                 || after;
-        ELSE
-            before := before || format('ALTER TABLE %s ALTER CONSTRAINT %I NO INHERIT', parent.rel, parent.conname);
-            after := format('ALTER TABLE %s ALTER CONSTRAINT %I INHERIT', parent.rel, parent.conname) || after;
+        ELSIF NOT k.conislocal AND k.convalidated AND NOT k.is_in_key THEN
+            -- Its parent's NO INHERIT would make it the table's own for good. INHERIT makes it again, as valid.
+            before := before || format('ALTER TABLE %s DROP CONSTRAINT IF EXISTS %I', k.rel, k.conname);
+        ELSIF k.relhassubclass THEN
+            before := before || format('ALTER TABLE %s ALTER CONSTRAINT %I NO INHERIT', k.rel, k.conname);
+            after := format('ALTER TABLE %s ALTER CONSTRAINT %I INHERIT', k.rel, k.conname) || after;
         END IF;
     END LOOP;
 END

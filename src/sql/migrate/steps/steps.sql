@@ -52,8 +52,8 @@ BEGIN
         END LOOP;
         clauses := clauses || format('ALTER COLUMN %I TYPE %s%s', c.col, c.new_type,
                                      ' USING ' || nullif(c.new_value, quote_ident(c.col)));
-        clauses := clauses || ARRAY(  -- a domain's NOT NULL passes to the column
-            SELECT DISTINCT format('ALTER COLUMN %I SET NOT NULL', c.col)
+        after := after || ARRAY(  -- a domain's NOT NULL passes to the column
+            SELECT DISTINCT format('ALTER TABLE %s ALTER COLUMN %I SET NOT NULL', rel, c.col)
             FROM pg_attribute a, _snowflake.type_chain(a.atttypid) t
             WHERE (a.attrelid, a.attnum) = (c.rel, c.attnum) AND t.typnotnull AND NOT a.attnotnull);
     END LOOP;

@@ -11,6 +11,8 @@ ALLOWED_SKIPS = {
     "this server was built without ICU": "Debian's has it, and runs the test.",
     "this server has no virtual columns": "They came with 18, which runs the test.",
     "lists of columns came with PostgreSQL 15": "Later servers run the test.",
+    "row filters came with PostgreSQL 15": "Later servers run the test.",
+    "NOT NULL ... NOT VALID came with PostgreSQL 18": "That server runs the test.",
     "pg_partman is not installed for this server": "Debian's has it, and runs the test.",
     "pglogical is not installed for this server": "Debian's has it, and runs the test.",
 }

@@ -208,6 +208,7 @@ def test_the_plan_allows_disk_for_the_largest_group(owner):
         return re.search(r"disk: about (.*) more (.*); WAL: about (.*);", detail).groups()
 
     owner.execute(TABLES + "INSERT INTO b (n) SELECT generate_series(51, 5000)")
+    owner.execute("VACUUM ANALYZE b")  # or autovacuum could change its size between two plans
     disk, how_long, wal = totals()
     assert how_long == "at a time, for the largest of 3 groups"
     assert disk == totals(["b"])[0] != totals(method="one-call")[0]

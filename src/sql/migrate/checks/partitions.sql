@@ -240,7 +240,7 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
         THEN 'this partition lacks its parent''s identity, which PostgreSQL then cannot drop'
         WHEN f.changes AND 1 < (
             SELECT count(DISTINCT x.conname) FROM pg_constraint x
-            WHERE x.contype = 'n' AND x.conislocal AND x.conrelid IN (own.attrelid, root.attrelid)
+            WHERE x.contype = 'n' AND x.conislocal
               AND (x.conrelid, x.conkey[1]) IN ((own.attrelid, own.attnum), (root.attrelid, root.attnum)))
         THEN 'this partition has a NOT NULL of its own on an identity, whose type PostgreSQL then cannot change'
         END) fault

@@ -163,3 +163,17 @@ def test_a_small_change_is_a_difference(server, pair, tmp_path):
             target.execute(change)
             with fails("55000", named):
                 target.execute(script)
+
+
+def test_the_remedy_for_a_partitions_own_not_null(server, pair, tmp_path):
+    target, copy = pair
+    target.execute("""CREATE TABLE item (id serial PRIMARY KEY);
+                      CREATE TABLE part (id int NOT NULL REFERENCES item, kind int)
+                          PARTITION BY LIST (kind);
+                      CREATE TABLE rest PARTITION OF part (id NOT NULL) DEFAULT""")
+    copy_schema(server, pair, tmp_path)
+    script = one(copy, SCRIPT, ["item"])
+    target.execute("""ALTER TABLE part DETACH PARTITION rest;
+                      ALTER TABLE part ATTACH PARTITION rest DEFAULT""")
+    target.execute(script)
+    assert one(target, "SELECT pg_typeof((NULL::rest).id)::text") == "bigint"

@@ -1,8 +1,8 @@
 """Inserts into a table with a primary key: in bulk, and a row at a time under pgbench.
 
 The machine's speed drifts by more than the two keys differ. So pgbench runs them in pairs of
-one-second runs, each going first in turn, and a ratio is the median of the pairs'. It is level with
-a target that lies within its quartiles, so the lower quartile is what is judged.
+one-second runs, each going first in turn, and a ratio is the median of the pairs'. Its quartiles
+show how far it can be trusted.
 
 A run has fewer than a thousand rows for each of 64 clients. So their first and last rows, which
 wait while all the other backends start up or exit, would fill its slowest thousandth. A run is
@@ -117,7 +117,7 @@ def single_rows(bench, server, conn, clients, label, pairs):
                      f"({low:.2f} to {high:.2f}); {statistics.median(ours):.3f} ms against "
                      f"{statistics.median(theirs):.3f} ms")
         if measure in targets:
-            bench.target(f"{label}, {measure}, lower quartile", low, at_most=targets[measure])
+            bench.target(f"{label}, {measure}, median", middle, at_most=targets[measure])
 
 
 def new_connections(bench, server, label):

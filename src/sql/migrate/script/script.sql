@@ -20,11 +20,12 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     FROM unnest(steps) WITH ORDINALITY s
 $$;
 
--- Statements that make temporary copies of our functions with a prefix, which call each other.
-CREATE FUNCTION _snowflake.carried_functions(prefix text, names text[]) RETURNS text[]
+-- Statements that make temporary copies of some of our functions, which call each other.
+CREATE FUNCTION _snowflake.carried_functions(names text[]) RETURNS text[]
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
-    SELECT ARRAY(SELECT replace(pg_get_functiondef(('_snowflake.' || prefix || name)::regproc),
-                                '_snowflake.' || prefix, 'pg_temp.snowflake_' || prefix)
+    SELECT ARRAY(SELECT regexp_replace(pg_get_functiondef(('_snowflake.' || name)::regproc),
+                                       '_snowflake[.](?=' || array_to_string(names, '|') || ')',
+                                       'pg_temp.snowflake_', 'g')
                  FROM unnest(names) name)
 $$;
 
@@ -53,7 +54,7 @@ BEGIN
 END$body$, relations, jsonb_pretty(_snowflake.describe_schema(relations)));
 BEGIN
     RETURN QUERY SELECT * FROM _snowflake.step_of('check', 'schema', 'check that it matches the copy''s',
-        _snowflake.carried_functions('describe_', '{view,relation,object,schema}') || ARRAY[
+        _snowflake.carried_functions('{describe_view,describe_relation,describe_object,describe_schema}') || ARRAY[
         'CREATE FUNCTION pg_temp.snowflake_check_schema() RETURNS void LANGUAGE plpgsql AS '
             || _snowflake.dollar_quoted(body, 'check'),
         'SELECT pg_temp.snowflake_check_schema()'], NULL);
@@ -67,6 +68,48 @@ LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
                   string_agg(_snowflake.record_lines(m, k), '' ORDER BY k.number),
                   _snowflake.script_lines(ARRAY(SELECT s FROM _snowflake.row_security_steps(m.family, true) s)))
     FROM unnest((m.job).keys) k
+$$;
+
+-- The rewrites, between the steps of not_null_sql(). The script finds those for itself, since a restore does not keep
+-- which partitions have a NOT NULL of their own. It does so before it drops any key, as the extension does.
+CREATE FUNCTION _snowflake.change_lines(m _snowflake.migration, steps _snowflake.step[]) RETURNS text
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    rewrites int[] := array_positions(ARRAY(SELECT s.code FROM unnest(steps) s), 'rewrite');
+    first int := rewrites[1];
+    last int := rewrites[cardinality(rewrites)];
+    parents jsonb := (SELECT jsonb_agg(jsonb_build_object('rel', c.rel, 'col', c.col)) FROM unnest(m.changes) c
+                      WHERE c.is_root AND c.rel IN (SELECT i.inhparent FROM pg_inherits i));
+BEGIN
+    IF parents IS NULL OR current_setting('server_version_num')::int < 180000 THEN
+        RETURN _snowflake.script_lines(steps);
+    END IF;
+    RETURN format($lines$%s
+    FOR around IN
+        SELECT s.* FROM jsonb_to_recordset(%L) c (rel regclass, col name), pg_temp.snowflake_not_null_sql(rel, col) s
+    LOOP
+        parting := parting || around.before;
+        joining := joining || around.after;
+    END LOOP;
+    DROP FUNCTION pg_temp.snowflake_not_null_sql, pg_temp.snowflake_notes_sql, pg_temp.snowflake_labels_sql,
+        pg_temp.snowflake_table_tree;
+%s
+    BEGIN
+        FOREACH statement IN ARRAY parting LOOP EXECUTE statement; END LOOP;
+    EXCEPTION WHEN object_not_in_prerequisite_state THEN
+        RAISE object_not_in_prerequisite_state USING
+            MESSAGE = 'a partition has a NOT NULL of its own on an identity', DETAIL = SQLERRM,
+            HINT = 'Detach the partition and attach it again, and then each one below it. Then run this again.';
+    END;
+%s
+    FOREACH statement IN ARRAY joining LOOP EXECUTE statement; END LOOP;
+%s$lines$,
+        _snowflake.script_lines(ARRAY(SELECT s FROM _snowflake.step_of(
+            'not_null', 'child tables', 'find the NOT NULLs to part from their parent''s during the rewrite',
+            _snowflake.carried_functions('{table_tree,labels_sql,notes_sql,not_null_sql}'), NULL) s)),
+        parents, _snowflake.script_lines(steps[:first - 1]), _snowflake.script_lines(steps[first:last]),
+        _snowflake.script_lines(steps[last + 1:]));
+END
 $$;
 
 CREATE FUNCTION _snowflake.script_body(m _snowflake.migration) RETURNS text
@@ -83,6 +126,10 @@ DECLARE
     first_id bigint;
     highest bigint;
     patience interval;
+    around record;
+    parting text[] := '{}';
+    joining text[] := '{}';
+    statement text;
 BEGIN
     SET LOCAL search_path = pg_catalog;
     PERFORM set_config('search_path', concat_ws(', ', 'pg_catalog', nullif(caller_path, '')), true),
@@ -131,12 +178,14 @@ $body$,
         _snowflake.script_lines(ARRAY(SELECT s FROM _snowflake.schema_check_steps(m) s)),
         _snowflake.script_lines(ARRAY(SELECT s FROM _snowflake.step_of(
             'check', 'older transactions', 'wait for them, since they would see the rewritten tables as empty',
-            _snowflake.carried_functions('snapshots_', '{held,reason_to_keep,await,check}'), NULL) s)),
+            _snowflake.carried_functions('{snapshots_held,snapshots_reason_to_keep,snapshots_await,snapshots_check}'),
+            NULL) s)),
         (m.job).retries + 1::bigint,
         _snowflake.script_lines(ARRAY(SELECT s FROM unnest(steps) s WHERE s.stage = 'lock')),
         ARRAY(SELECT d.rel::text FROM unnest(m.dependants) d WHERE d.kind = 'materialized view' ORDER BY d.position),
         _snowflake.old_key_lines(m),
-        _snowflake.script_lines(ARRAY(SELECT s FROM unnest(steps) s WHERE s.stage NOT IN ('lock', 'contents'))));
+        _snowflake.change_lines(m, ARRAY(SELECT s FROM unnest(steps) s
+                                         WHERE s.stage NOT IN ('lock', 'contents') AND s.code <> 'not_null')));
 END
 $$;
 

@@ -46,16 +46,11 @@ BEGIN
                 || format('ALTER COLUMN %I TYPE %s USING %I', c.keep_old_as, _snowflake.old_column_type(rel, c.col),
                           c.col);
         END IF;
-        FOR around IN SELECT * FROM _snowflake.default_sql(c) UNION ALL SELECT * FROM _snowflake.not_null_sql(c) LOOP
-            before := before || around.before;
-            after := after || around.after;
-        END LOOP;
+        around := _snowflake.default_sql(c);
+        before := before || around.before;
+        after := after || around.after;
         clauses := clauses || format('ALTER COLUMN %I TYPE %s%s', c.col, c.new_type,
                                      ' USING ' || nullif(c.new_value, quote_ident(c.col)));
-        after := after || ARRAY(  -- a domain's NOT NULL passes to the column
-            SELECT DISTINCT format('ALTER TABLE %s ALTER COLUMN %I SET NOT NULL', rel, c.col)
-            FROM pg_attribute a, _snowflake.type_chain(a.atttypid) t
-            WHERE (a.attrelid, a.attnum) = (c.rel, c.attnum) AND t.typnotnull AND NOT a.attnotnull);
     END LOOP;
     IF _snowflake.is_on_citus(rel) AND (SELECT t.relkind = 'p' FROM pg_class t WHERE t.oid = rel) THEN
         after := after || format('SELECT pg_catalog.fix_partition_shard_index_names(%L)', rel);
@@ -148,7 +143,10 @@ BEGIN
                  WHERE d.contents = 'keep';
     RETURN QUERY SELECT * FROM _snowflake.sequence_tie_steps(m.changes, makes_again => false);
     RETURN QUERY SELECT * FROM _snowflake.drop_steps(m.dependants);
+    RETURN QUERY SELECT * FROM _snowflake.not_null_steps(m.changes, joins => false);
     RETURN QUERY SELECT * FROM _snowflake.rewrite_steps(m.changes);
+    RETURN QUERY SELECT * FROM _snowflake.not_null_steps(m.changes, joins => true);
+    RETURN QUERY SELECT * FROM _snowflake.domain_not_null_steps(m.changes);
     RETURN QUERY
     SELECT s.* FROM unnest((m.job).keys) k, _snowflake.step_of(
         'sequence', _snowflake.column_name(k.tbl, k.col), 'widen its sequence',

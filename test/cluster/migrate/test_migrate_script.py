@@ -128,7 +128,10 @@ def test_a_target_that_differs_is_refused(server, pair, tmp_path):
     "ALTER TABLE heir INHERIT item; CREATE PUBLICATION changes FOR TABLE item",
     "ALTER TABLE item ADD s varchar(9); CREATE STATISTICS kinds ON id, (s IN ('a', 'b')) FROM item",
     "CREATE PUBLICATION changes FOR TABLE item WHERE (id BETWEEN 1 AND 5 AND id <> 3)",
-], ids=["roles", "role twice", "options", "statistics", "publication", "expression", "filter"])
+    "CREATE DOMAIN kind AS varchar(9) DEFAULT 'a' CHECK (VALUE IN ('a', 'b'))"
+    "CHECK (VALUE BETWEEN 'a' AND 'c' AND VALUE <> 'c'); ALTER TABLE item ADD k kind",
+], ids=["roles", "role twice", "options", "statistics", "publication", "expression", "filter",
+        "domain"])
 def test_what_a_restore_words_otherwise_is_no_difference(server, pair, tmp_path, definition):
     target, copy = pair
     if "WHERE" in definition and target.info.server_version < 150000:
@@ -146,14 +149,19 @@ def test_a_small_change_is_a_difference(server, pair, tmp_path):
                        CREATE POLICY known ON item TO {OWNER} USING (id > 0);
                        CREATE VIEW items WITH (security_barrier) AS TABLE item;
                        CREATE PUBLICATION changes FOR TABLE item;
-                       CREATE STATISTICS both_of ON id, a FROM item""")
+                       CREATE STATISTICS both_of ON id, a FROM item;
+                       CREATE DOMAIN number AS int; CREATE DOMAIN item_id AS number;
+                       CREATE TABLE part (id item_id REFERENCES item)""")
     copy_schema(server, pair, tmp_path)
     script = one(copy, SCRIPT, ["item"])
     restate = "DROP STATISTICS both_of; CREATE STATISTICS both_of {} FROM item".format
     changes = [(f"ALTER POLICY known ON item TO {OWNER}, {new_role(server)}", "known"),
                ("ALTER VIEW items SET (check_option = local)", "items"),
                (restate("ON id, b"), "both_of"), (restate("ON id, a, (b + 1)"), "both_of"),
-               (restate("(mcv) ON id, a"), "both_of")]
+               (restate("(mcv) ON id, a"), "both_of"),
+               ("ALTER DOMAIN item_id SET NOT NULL", "part differs"),
+               ("ALTER DOMAIN item_id SET DEFAULT 1", "part differs"),
+               ("ALTER DOMAIN number ADD CHECK (VALUE > 0)", "part differs")]
     if target.info.server_version >= 150000:
         changes.append(("ALTER PUBLICATION changes SET TABLE item WHERE (id > 1)", "changes"))
     if target.info.server_version >= 180000:

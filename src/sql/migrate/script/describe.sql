@@ -1,5 +1,5 @@
 -- Describes a schema, so that a script can tell whether it runs on the one that it was made for. The script carries
--- copies of the functions named describe_*, so they must use nothing else of ours.
+-- copies of the functions named describe_* and of type_chain(), so they must use nothing else of ours.
 --
 -- A schema-only copy must be described alike, though a restore parses each printed definition anew. That moves
 -- casts to text and drops parentheses, so definitions are printed in the "pretty" form and without those casts.
@@ -34,6 +34,16 @@ BEGIN
 END
 $$;
 
+-- The rules of a column's domains, which it loses with its type.
+CREATE FUNCTION _snowflake.describe_domains(type oid) RETURNS text[]
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT ARRAY(
+        SELECT ROW(format_type(t.typbasetype, t.typtypmod), t.typnotnull, pg_get_expr(t.typdefaultbin, 0, true), ARRAY(
+            SELECT pg_get_constraintdef(k.oid, true) COLLATE "C" FROM pg_constraint k
+            WHERE k.contypid = t.oid AND k.contype = 'c' ORDER BY 1))::text
+        FROM _snowflake.type_chain(type) t WHERE t.typtype = 'd')
+$$;
+
 -- Some servers give each column an option of their own, pg_attver, which differs from database to database.
 CREATE FUNCTION _snowflake.describe_relation(rel oid) RETURNS text
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
@@ -46,6 +56,7 @@ BEGIN
             (SELECT t.spcname FROM pg_tablespace t WHERE t.oid = c.reltablespace),
             ARRAY(SELECT ROW(CASE WHEN i.indrelid IS NULL THEN a.attname END, format_type(a.atttypid, a.atttypmod),
                              a.attcollation::regcollation, a.attnotnull, a.attidentity, a.attgenerated, a.attstattarget,
+                             _snowflake.describe_domains(a.atttypid),
                              ARRAY(SELECT o FROM unnest(a.attoptions) o WHERE NOT starts_with(o, 'pg_attver=')))
                   FROM pg_attribute a WHERE a.attrelid = rel AND a.attnum > 0 AND NOT a.attisdropped
                   ORDER BY CASE WHEN c.relkind IN ('r', 'p') THEN a.attname END, a.attnum),

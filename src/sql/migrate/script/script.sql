@@ -54,7 +54,8 @@ BEGIN
 END$body$, relations, jsonb_pretty(_snowflake.describe_schema(relations)));
 BEGIN
     RETURN QUERY SELECT * FROM _snowflake.step_of('check', 'schema', 'check that it matches the copy''s',
-        _snowflake.carried_functions('{describe_view,describe_relation,describe_object,describe_schema}') || ARRAY[
+        _snowflake.carried_functions(
+            '{type_chain,describe_domains,describe_view,describe_relation,describe_object,describe_schema}') || ARRAY[
         'CREATE FUNCTION pg_temp.snowflake_check_schema() RETURNS void LANGUAGE plpgsql AS '
             || _snowflake.dollar_quoted(body, 'check'),
         'SELECT pg_temp.snowflake_check_schema()'], NULL);
@@ -153,7 +154,8 @@ BEGIN
     -- It may have changed while we waited.
     PERFORM pg_temp.snowflake_check_schema();
     DROP FUNCTION pg_temp.snowflake_check_schema, pg_temp.snowflake_describe_schema, pg_temp.snowflake_describe_object,
-        pg_temp.snowflake_describe_relation, pg_temp.snowflake_describe_view;
+        pg_temp.snowflake_describe_relation, pg_temp.snowflake_describe_view, pg_temp.snowflake_describe_domains,
+        pg_temp.snowflake_type_chain;
     populated := ARRAY(SELECT name FROM unnest(%L::text[]) name
                        WHERE (SELECT c.relispopulated FROM pg_class c WHERE c.oid = name::regclass));
 %s%s

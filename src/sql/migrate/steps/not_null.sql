@@ -1,8 +1,8 @@
 -- The NOT NULLs of a column whose type changes.
 
 -- From PostgreSQL 18 a NOT NULL has a name, and a change of type fails where a table declares its own under another
--- name than an ancestor's. So the constraints are parted for the change, from the top down, and joined again from the
--- bottom up. A script carries a copy of this function, and of those that it calls.
+-- name than an ancestor's, or as valid under one that is not. So the constraints are parted for the change, from the
+-- top down, and joined again from the bottom up. A script carries a copy of this function, and of those that it calls.
 CREATE FUNCTION _snowflake.not_null_sql(root regclass, col name, OUT before text[], OUT after text[])
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -15,7 +15,8 @@ DECLARE
 BEGIN
     IF NOT EXISTS (
         SELECT FROM unnest(constraints) above, _snowflake.table_tree(above.conrelid) part, unnest(constraints) below
-        WHERE above.conislocal AND below.conislocal AND below.conrelid = part AND below.conname <> above.conname)
+        WHERE above.conislocal AND below.conislocal AND below.conrelid = part
+          AND (below.conname <> above.conname OR below.convalidated AND NOT above.convalidated))
     THEN
         RETURN;
     END IF;
@@ -36,7 +37,7 @@ BEGIN
                 || after;
         ELSIF NOT k.conislocal AND k.convalidated AND NOT k.is_needed THEN
             -- Its parent's NO INHERIT would make it the table's own for good. INHERIT makes it again, as valid.
-            before := before || format('ALTER TABLE %s DROP CONSTRAINT IF EXISTS %I', k.rel, k.conname);
+            before := before || format('ALTER TABLE ONLY %s DROP CONSTRAINT IF EXISTS %I', k.rel, k.conname);
         ELSIF k.relhassubclass THEN
             before := before || format('ALTER TABLE %s ALTER CONSTRAINT %I NO INHERIT', k.rel, k.conname);
             after := format('ALTER TABLE %s ALTER CONSTRAINT %I INHERIT', k.rel, k.conname) || after;
@@ -55,11 +56,14 @@ RETURNS SETOF _snowflake.step LANGUAGE sql STABLE SET search_path = pg_catalog, 
     WHERE c.is_root AND current_setting('server_version_num')::int >= 180000
 $$;
 
+-- A domain's NOT NULL passes to the column. A child can lack the one that its parent has, if that is NO INHERIT.
 CREATE FUNCTION _snowflake.domain_not_null_steps(changes _snowflake.column_change[]) RETURNS SETOF _snowflake.step
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     SELECT s.* FROM unnest(changes) c JOIN pg_attribute a ON (a.attrelid, a.attnum) = (c.rel, c.attnum),
     _snowflake.step_of(
         'domain', _snowflake.column_name(c.rel, c.col), 'give it the NOT NULL that its domain had',
         ARRAY[format('ALTER TABLE %s ALTER COLUMN %I SET NOT NULL', c.rel, c.col)], _snowflake.owner_of(c.rel)) s
-    WHERE c.is_root AND NOT a.attnotnull AND EXISTS (SELECT FROM _snowflake.type_chain(a.atttypid) t WHERE t.typnotnull)
+    WHERE NOT a.attnotnull AND EXISTS (SELECT FROM _snowflake.type_chain(a.atttypid) t WHERE t.typnotnull)
+      AND NOT EXISTS (SELECT FROM pg_inherits i JOIN pg_attribute above ON above.attrelid = i.inhparent
+                      WHERE i.inhrelid = c.rel AND above.attname = c.col AND NOT above.attnotnull)
 $$;

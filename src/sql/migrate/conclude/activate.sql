@@ -6,11 +6,7 @@ LANGUAGE plpgsql STABLE ROWS 2 SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     RETURN QUERY SELECT * FROM _snowflake.step_of(
         'activate', _snowflake.column_name(k.tbl, k.col), 'make the generator its default',
-        ARRAY(SELECT format('ALTER TABLE %s ALTER COLUMN %I DROP IDENTITY', rel, a.attname)
-              FROM _snowflake.table_tree(k.tbl) rel
-              JOIN pg_attribute a ON a.attrelid = rel AND a.attname = k.col
-              JOIN pg_depend d ON (d.refclassid, d.refobjid, d.refobjsubid) = ('pg_class'::regclass, rel, a.attnum)
-              WHERE d.classid = 'pg_class'::regclass AND d.deptype = 'i' AND a.attidentity <> '')
+        _snowflake.drop_identities_sql(k.tbl, k.col)
         || format('ALTER TABLE %s ALTER COLUMN %I SET DEFAULT %s(%s)', k.tbl, k.col,
                   _snowflake.public_name('snowflake_nextval'),
                   CASE WHEN k.layout::text <> 'default'::_snowflake.layout::text
@@ -28,24 +24,30 @@ BEGIN
 END
 $$;
 
--- How a column gets its values, for undo to bring back.
+-- How a column gets its values, for undo to bring back. The highest table that gives any speaks for all.
 CREATE FUNCTION _snowflake.default_record(tbl regclass, col name) RETURNS jsonb
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    counting regclass[] := _snowflake.counting_tables(tbl, col);
+    source pg_attribute := (SELECT a FROM pg_attribute a
+                            WHERE a.attrelid = coalesce(counting[1], tbl) AND a.attname = col);
 BEGIN
     RETURN jsonb_build_object(
-        'expression', _snowflake.column_default(tbl, col),
-        'identity', (SELECT nullif(a.attidentity, '') FROM pg_attribute a WHERE a.attrelid = tbl AND a.attname = col),
+        'expression', _snowflake.column_default(source.attrelid, col), 'identity', nullif(source.attidentity, ''),
+        'children_count', tbl <> ANY (counting),
         'sequences', (
             SELECT coalesce(jsonb_agg(jsonb_build_object(
                 'schema', n.nspname, 'name', c.relname, 'is_identity', s.is_identity, 'is_owned', s.is_owned_by_key,
                 'type', q.seqtypid::regtype::text, 'increment', q.seqincrement, 'min', q.seqmin, 'max', q.seqmax,
                 'start', q.seqstart, 'cache', q.seqcache, 'cycle', q.seqcycle,
                 'comment', obj_description(c.oid, 'pg_class'),
+                'is_spare', s.is_owned_by_key AND NOT _snowflake.is_sequence_of(s.seq, source),
                 'last_value', CASE WHEN place.is_called THEN place.last_value END,
                 'restart', CASE WHEN NOT place.is_called THEN place.last_value END,
                 'grants', _snowflake.sequence_grants(s.seq))
                 || jsonb_strip_nulls(jsonb_build_object(
-                       'nodes', _snowflake.node_positions(tbl, col, s.seq, s.is_identity)))), '[]')
+                       'nodes', _snowflake.node_positions(tbl, col, s.seq, s.is_identity)))
+                ORDER BY _snowflake.is_sequence_of(s.seq, source) DESC, s.is_identity DESC, s.seq), '[]')
             FROM _snowflake.key_sequences(tbl, col) s JOIN pg_sequence q ON q.seqrelid = s.seq
             JOIN pg_class c ON c.oid = s.seq JOIN pg_namespace n ON n.oid = c.relnamespace,
             _snowflake.sequence_position(c.oid) place));

@@ -102,9 +102,10 @@ $$;
 CREATE FUNCTION _snowflake.default_of_old_keys(k _snowflake.key, recorded jsonb) RETURNS jsonb
 LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
     SELECT CASE WHEN present->>'identity' IS NULL OR recorded->>'identity' IS NULL THEN present
-                ELSE jsonb_set(recorded, '{sequences,0}', (recorded->'sequences'->0) || jsonb_build_object(
-                         'last_value', present->'sequences'->0->'last_value',
-                         'restart', present->'sequences'->0->'restart')) END
+                ELSE jsonb_set(recorded || jsonb_build_object('children_count', present->'children_count'),
+                               '{sequences,0}', (recorded->'sequences'->0) || jsonb_build_object(
+                                   'last_value', present->'sequences'->0->'last_value',
+                                   'restart', present->'sequences'->0->'restart')) END
     FROM _snowflake.default_record(k.tbl, k.keep_old_as) present
 $$;
 
@@ -126,7 +127,8 @@ $$;
 CREATE FUNCTION _snowflake.restore_sequences(job _snowflake.job, k _snowflake.key, old_default jsonb, below bigint)
 RETURNS jsonb LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    old_default := _snowflake.relocated_default(k.tbl, old_default);
+    old_default := _snowflake.relocated_default(k.tbl, old_default || jsonb_build_object(
+        'sequences', jsonb_path_query_array(old_default, '$.sequences[*] ? (!(@.is_spare == true))')));
     PERFORM _snowflake.run(job, ARRAY(SELECT step FROM _snowflake.step_of(
         'old_default', _snowflake.column_name(k.tbl, k.col), 'bring its sequences back',
         format('ALTER TABLE %s ALTER COLUMN %I DROP DEFAULT', k.tbl, k.col)
@@ -148,7 +150,9 @@ DECLARE
 BEGIN
     PERFORM _snowflake.run(job, ARRAY(SELECT step FROM _snowflake.step_of(
         'old_default', name, 'bring its old default back',
-        ARRAY[format('ALTER TABLE %s ALTER COLUMN %I SET DEFAULT ', k.tbl, k.col) || (old_default->>'expression')],
+        ARRAY[format('ALTER TABLE %s ALTER COLUMN %I SET DEFAULT ', k.tbl, k.col) || (old_default->>'expression'),
+              CASE WHEN old_default->>'identity' IS NOT NULL AND old_default->'children_count' = 'true'
+                   THEN format('SELECT _snowflake.share_identity(%L, %L)', k.tbl, k.col) END],
         _snowflake.owner_of(k.tbl), as_owner => true, stage => _snowflake.source_stage(k.tbl)) step));
     PERFORM _snowflake.run_statements(job, name, ARRAY(
         SELECT unnest(ARRAY[

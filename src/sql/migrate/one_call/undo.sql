@@ -117,7 +117,7 @@ BEGIN
     IF k.was_renumbered THEN
         RETURN _snowflake.default_of_old_keys(k, record->'old_default');
     ELSIF record->>'phase' = 'widened' THEN
-        RETURN _snowflake.default_record(k.tbl, k.col) - 'expression';
+        RETURN _snowflake.default_record(k.tbl, k.col) - '{expression,children_count}'::text[];
     END IF;
     RETURN _snowflake.restore_sequences(job, k, record->'old_default',
                                         (_snowflake.old_keys(k.tbl, k.col)).last_key + 1);

@@ -14,7 +14,7 @@ $$;
 CREATE TYPE _snowflake.recorded_sequence AS (
     schema name, name name, is_identity boolean, is_owned boolean, type text, increment bigint, min bigint,
     max bigint, start bigint, cache bigint, cycle boolean, comment text, last_value bigint, restart bigint,
-    grants jsonb, nodes jsonb);
+    grants jsonb, nodes jsonb, is_spare boolean);
 
 -- A limit that was only its type's is left to the type that the sequence has now.
 CREATE FUNCTION _snowflake.sequence_options_sql(s _snowflake.recorded_sequence) RETURNS text
@@ -160,6 +160,8 @@ BEGIN
                    CASE WHEN a.attnotnull AND (expression IS NOT NULL OR a.attidentity <> '')
                         THEN alter_column || ' SET NOT NULL' END]
              || _snowflake.old_sequence_sql(k)
+             || CASE WHEN a.attidentity <> '' AND k.tbl <> ANY (_snowflake.counting_tables(k.tbl, k.col))
+                     THEN format('SELECT _snowflake.share_identity(%L, %L)', k.tbl, k.keep_old_as) END
              || ARRAY(SELECT unnest(_snowflake.grants_sql('TABLE ' || rel::text, key.attacl, c.relowner, k.keep_old_as)
                                     || ARRAY(SELECT _snowflake.labels_sql(format('COLUMN %s.%I', rel, k.keep_old_as),
                                                                   'pg_class', rel, key.attnum)))

@@ -25,8 +25,8 @@ SCHEMAS = {
 }
 
 
-def insert(conn, column="id", tables=("item", "heir")):
-    return [one(conn, f"INSERT INTO {table} DEFAULT VALUES RETURNING {column}") for table in tables]
+def insert(conn, tables=("item", "heir")):
+    return [one(conn, f"INSERT INTO {table} DEFAULT VALUES RETURNING id") for table in tables]
 
 
 @pytest.mark.parametrize("method", [migrate, migrate_online, run_phases])
@@ -39,10 +39,9 @@ def test_every_table_takes_rows_and_no_key_repeats(owner, schema, renumber, meth
         method(owner, "item", renumber=renumber)
         assert min(insert(owner)) > 2**40
         undo(owner, "item", **({} if renumber else {"renumber": True}))
-        highest = one(owner, "SELECT max(id) FROM item")
-        assert insert(owner) == [highest + 1, highest + 2]
-    keys = one(owner, "SELECT array_agg(id) FROM item")
-    assert len(set(keys)) == len(keys) == 10 and set(given) < set(keys) and max(keys) < 2000
+        insert(owner)
+    keys = one(owner, "SELECT array_agg(id ORDER BY id) FROM item")
+    assert keys == given + [given[1] + n for n in range(1, 9)]
 
 
 @pytest.mark.parametrize("schema", SCHEMAS)

@@ -113,7 +113,8 @@ BEGIN
 END
 $$;
 
--- It reads the rows and the old identity as they are when it runs.
+-- It reads the rows and the old identity as they are when it runs. A serial's sequence has to move only past the keys
+-- that children took from their own.
 CREATE FUNCTION _snowflake.next_old_key_sql(k _snowflake.key) RETURNS text[]
 LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
     SELECT ARRAY(
@@ -121,7 +122,8 @@ LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
                       'pg_catalog.regclass, last_value, is_called, %1$L, %2$L) FROM _snowflake.sequence_position(%3$L)',
                       k.tbl, k.keep_old_as, s.seq)
         FROM _snowflake.key_sequences(k.tbl, k.col) s
-        WHERE s.is_identity AND s.seq = pg_get_serial_sequence(k.tbl::text, k.col)::regclass)
+        WHERE s.seq = pg_get_serial_sequence(k.tbl::text, k.col)::regclass
+          AND (s.is_identity OR NOT s.is_shared AND (SELECT count(*) FROM _snowflake.key_sequences(k.tbl, k.col)) > 1))
 $$;
 
 -- A partitioned table's unique constraint must include its partition key.

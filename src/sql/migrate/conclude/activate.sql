@@ -24,16 +24,23 @@ BEGIN
 END
 $$;
 
--- How a column gets its values, for undo to bring back. The highest table that gives any speaks for all.
+-- How a column gets its values, for undo to bring back. A parent that has no way takes a child's counter,
+-- and goes on accepting keys that are given.
 CREATE FUNCTION _snowflake.default_record(tbl regclass, col name) RETURNS jsonb
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     counting regclass[] := _snowflake.counting_tables(tbl, col);
-    source pg_attribute := (SELECT a FROM pg_attribute a
-                            WHERE a.attrelid = coalesce(counting[1], tbl) AND a.attname = col);
+    source pg_attribute := (
+        SELECT a FROM unnest(counting || tbl) WITH ORDINALITY t(rel, place)
+        JOIN pg_attribute a ON a.attrelid = rel AND a.attname = col
+        WHERE rel = tbl OR tbl <> counting[1] AND EXISTS (
+            SELECT FROM _snowflake.key_sequences(rel, col) s WHERE _snowflake.is_sequence_of(s.seq, a))
+        ORDER BY place LIMIT 1);
 BEGIN
     RETURN jsonb_build_object(
-        'expression', _snowflake.column_default(source.attrelid, col), 'identity', nullif(source.attidentity, ''),
+        'expression', _snowflake.column_default(source.attrelid, col),
+        'identity', CASE WHEN source.attrelid = tbl THEN nullif(source.attidentity::text, '')
+                         WHEN source.attidentity <> '' THEN 'd' END,
         'children_count', tbl <> ANY (counting),
         'sequences', (
             SELECT coalesce(jsonb_agg(jsonb_build_object(

@@ -32,7 +32,8 @@ BEGIN
                        = ('pg_class'::regclass, seq, 'pg_class'::regclass, a.attrelid, a.attnum))
         OR EXISTS (SELECT FROM pg_attrdef x JOIN pg_depend d ON (d.classid, d.objid) = ('pg_attrdef'::regclass, x.oid)
                    WHERE (x.adrelid, x.adnum) = (a.attrelid, a.attnum)
-                     AND (d.refclassid, d.refobjid) = ('pg_class'::regclass, seq));
+                     AND (d.refclassid, d.refobjid) = ('pg_class'::regclass, seq))
+        OR seq::oid IS NOT DISTINCT FROM _snowflake.sequence_by_name(a.attrelid, a.attname);
 END
 $$;
 

@@ -24,8 +24,8 @@ BEGIN
 END
 $$;
 
--- How a column gets its values, for undo to bring back. A parent that has no way takes a child's counter,
--- and goes on accepting keys that are given.
+-- How a column gets its values, for undo to bring back. A parent with no default or identity takes a child's
+-- counter, and goes on accepting keys that are given.
 CREATE FUNCTION _snowflake.default_record(tbl regclass, col name) RETURNS jsonb
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE

@@ -14,7 +14,7 @@ $$;
 CREATE TYPE _snowflake.recorded_sequence AS (
     schema name, name name, is_identity boolean, is_owned boolean, type text, increment bigint, min bigint,
     max bigint, start bigint, cache bigint, cycle boolean, comment text, last_value bigint, restart bigint,
-    grants jsonb, nodes jsonb, is_spare boolean);
+    grants jsonb, nodes jsonb);
 
 -- A limit that was only its type's is left to the type that the sequence has now.
 CREATE FUNCTION _snowflake.sequence_options_sql(s _snowflake.recorded_sequence) RETURNS text
